@@ -1,0 +1,193 @@
+#include "ops/op.h"
+
+#include <torch/csrc/stable/ops.h>
+
+#include <stdexcept>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace fastctr {
+namespace {
+
+using torch::headeronly::ScalarType;
+
+constexpr size_t kMaxRank = 4;
+
+std::string dtype_name(const Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case ScalarType::Half:
+      return "float16";
+    case ScalarType::BFloat16:
+      return "bfloat16";
+    case ScalarType::Float:
+      return "float32";
+    case ScalarType::Double:
+      return "float64";
+    case ScalarType::Int:
+      return "int32";
+    case ScalarType::Long:
+      return "int64";
+    default:
+      return torch::headeronly::toString(tensor.scalar_type());
+  }
+}
+
+std::string device_name(const Tensor& tensor) {
+  if (tensor.is_cuda()) return "cuda:" + std::to_string(tensor.get_device_index());
+  return tensor.is_cpu() ? "cpu" : "another device";
+}
+
+template <class Items, class Format>
+std::string join(const Items& items, Format format) {
+  std::string text;
+  for (const auto& item : items) text += (text.empty() ? "" : ", ") + format(item);
+  return text;
+}
+
+// Whether the axes from `first` on are laid out without gaps.
+bool dense_from(const Tensor& tensor, int64_t first) {
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
+  int64_t expected = 1;
+  for (int64_t axis = std::ssize(sizes) - 1; axis >= first; --axis) {
+    if (sizes[axis] != 1 && strides[axis] != expected) return false;
+    expected *= sizes[axis];
+  }
+  return true;
+}
+
+// A large tensor usually comes fresh from the operating system, and faulting it in 4 KB at a time can cost more
+// than the kernel that fills it. NumPy gives the same advice from the same size.
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (bytes < int64_t{2 * kHugePage}) return;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (address + kHugePage - 1) & -kHugePage, end = (address + bytes) & -kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+Op::Op(const char* name, const char* lead_name, const Tensor& lead, bool allow_tf32)
+    : name_(name), lead_name_(lead_name), lead_(lead) {
+  tf32 = allow_tf32;
+  sizes_.fill(kUnset);
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(lead.get(), &torch_dtype_));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(lead.get(), &device_type_));
+  device_index_ = lead.get_device_index();
+  if (torch_dtype_ == aoti_torch_dtype_float32()) {
+    dtype_ = DType::f32;
+  } else if (torch_dtype_ == aoti_torch_dtype_bfloat16()) {
+    dtype_ = DType::bf16;
+  } else if (torch_dtype_ == aoti_torch_dtype_float16()) {
+    dtype_ = DType::f16;
+  } else if (torch_dtype_ == aoti_torch_dtype_float64()) {
+    dtype_ = DType::f64;
+  } else {
+    fail(std::string(lead_name) + " must be float16, bfloat16, float32 or float64, got " + dtype_name(lead));
+  }
+  if (lead.is_cuda()) guard_.emplace(device_index_);
+}
+
+void Op::fail(const std::string& message) const { throw std::invalid_argument(name_ + (": " + message)); }
+
+void Op::require_count(const char* name, size_t count, size_t expected) const {
+  if (count == expected) return;
+  fail(name + (" must have " + std::to_string(expected)) + " entries, got " + std::to_string(count));
+}
+
+void Op::check(std::string_view name, const Tensor& tensor, std::string_view shape) {
+  const auto mismatch = [&](const std::string& expected, const std::string& got) {
+    fail(std::string(name) + " must be " + expected + ", got " + got);
+  };
+  if (tensor.is_cpu() != lead_.is_cpu() || tensor.get_device_index() != device_index_) {
+    mismatch("on " + device_name(lead_) + " like " + lead_name_, device_name(tensor));
+  }
+  if (tensor.scalar_type() != lead_.scalar_type()) {
+    mismatch(dtype_name(lead_) + " like " + lead_name_, dtype_name(tensor));
+  }
+
+  const auto sizes = tensor.sizes();
+  const auto known = sizes_;
+  bool fits = sizes.size() == shape.size();
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+    if ((*this)[shape[axis]] == kUnset) set(shape[axis], sizes[axis]);
+    fits = (*this)[shape[axis]] == sizes[axis];
+    empty_ |= sizes[axis] == 0;
+  }
+  if (fits) return;
+  const auto spell = [&](char axis) {
+    const int64_t size = known[axis - 'A'];
+    return axis + (size == kUnset ? "" : "=" + std::to_string(size));
+  };
+  mismatch("[" + join(shape, spell) + "]", "[" + join(sizes, [](int64_t n) { return std::to_string(n); }) + "]");
+}
+
+const Tensor& Op::contiguous_copy(const Tensor& tensor) {
+  return copies_.emplace_back(torch::stable::contiguous(tensor));
+}
+
+Input Op::input(std::string_view name, const Tensor& tensor, std::string_view shape) {
+  check(name, tensor, shape);
+  const Tensor& dense = dense_from(tensor, 1) ? tensor : contiguous_copy(tensor);
+  return {dense.const_data_ptr(), (*this)[shape[0]] > 1 ? dense.stride(0) : dense.numel()};
+}
+
+const void* Op::parameter(std::string_view name, const Tensor& tensor, std::string_view shape) {
+  check(name, tensor, shape);
+  return (dense_from(tensor, 0) ? tensor : contiguous_copy(tensor)).const_data_ptr();
+}
+
+Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
+  std::array<int64_t, kMaxRank> strides;
+  for (int64_t axis = rank - 1, stride = 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= std::max<int64_t>(sizes[axis], 1);
+  }
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(rank, sizes, strides.data(), dtype, device_type_, device_index_, &handle) !=
+      AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error(name_ + (": " + device_name(lead_)) + " is out of memory");
+  }
+  Tensor tensor(handle);
+  if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
+  return tensor;
+}
+
+Tensor Op::temporary(std::string_view shape) {
+  std::array<int64_t, kMaxRank> sizes;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    sizes.at(axis) = (*this)[shape[axis]];
+    empty_ |= sizes[axis] == 0;
+  }
+  Tensor tensor = empty(sizes.data(), std::ssize(shape), torch_dtype_);
+  if (empty_) torch::stable::zero_(tensor);
+  return tensor;
+}
+
+Output Op::output(std::string_view shape) { return data_of(outputs_.emplace_back(temporary(shape))); }
+
+Output data_of(const Tensor& tensor) { return {tensor.mutable_data_ptr(), tensor.stride(0)}; }
+
+void* Op::allocate(int64_t bytes) {
+  return scratch_.emplace_back(empty(&bytes, 1, aoti_torch_dtype_uint8())).mutable_data_ptr();
+}
+
+int64_t Op::threads() const { return torch::stable::get_num_threads(); }
+
+void Op::parallel_for(int64_t count, Job job, void* context) const {
+  TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, 1, job, context));
+}
+
+void* Op::stream() const {
+  void* stream = nullptr;
+#ifdef USE_CUDA
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device_index_, &stream));
+#endif
+  return stream;
+}
+
+}  // namespace fastctr

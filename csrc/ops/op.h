@@ -1,0 +1,105 @@
+// What every binding shares: argument checks, allocation, and the Runtime that kernels see.
+//
+// A forward op returns its result, then whatever its backward needs. A backward op takes the incoming gradient,
+// the forward's arguments, those saved tensors and `wanted`, a flag for each tensor argument in order, and
+// returns the wanted gradients alone. fastctr/ops/_dispatch.py relies on this.
+//
+// The bindings are compiled once for each backend. FASTCTR_KEY is its dispatch key, and the one library built
+// with FASTCTR_SCHEMAS defines the schemas.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <array>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/call.h"
+
+namespace fastctr {
+
+using torch::stable::Tensor;
+using Tensors = std::vector<Tensor>;
+using Wanted = std::vector<bool>;
+
+// One invocation of an op. Shapes are spelled with a capital letter an axis, as in "BFD". The first tensor to
+// use a letter sets its size, and later ones must agree.
+class Op final : public Runtime {
+ public:
+  // `lead` sets the dtype and the device.
+  Op(const char* name, const char* lead_name, const Tensor& lead, bool allow_tf32 = false);
+
+  DType dtype() const { return dtype_; }
+  int64_t operator[](char axis) const { return sizes_[axis - 'A']; }
+  void set(char axis, int64_t size) { sizes_[axis - 'A'] = size; }
+  void forget(char axis) { set(axis, kUnset); }
+
+  // Check an argument and give its data, copied only if its layout demands it.
+  Input input(std::string_view name, const Tensor& tensor, std::string_view shape);
+  const void* parameter(std::string_view name, const Tensor& tensor, std::string_view shape);
+
+  // Allocate a contiguous tensor: one that the op returns, or one that lives as long as the caller keeps it.
+  Output output(std::string_view shape);
+  Output output_if(bool wanted, std::string_view shape) { return wanted ? output(shape) : Output{}; }
+  Tensor temporary(std::string_view shape);
+  Tensors outputs() { return std::move(outputs_); }
+
+  // Kernels never see an empty tensor. With one among the arguments, the outputs are zeros instead.
+  template <class Call>
+  void run(const Call& call) {
+    if (!empty_) fastctr::run(call, *this);
+    scratch_.clear();
+  }
+
+  void require_count(const char* name, size_t count, size_t expected) const;
+  [[noreturn]] void fail(const std::string& message) const;
+
+  int64_t threads() const override;
+  void parallel_for(int64_t count, Job job, void* context) const override;
+  void* stream() const override;
+
+ private:
+  static constexpr int64_t kUnset = -1;
+
+  void* allocate(int64_t bytes) override;
+  void check(std::string_view name, const Tensor& tensor, std::string_view shape);
+  Tensor empty(const int64_t* sizes, int64_t rank, int32_t dtype) const;
+  const Tensor& contiguous_copy(const Tensor& tensor);
+
+  const char* name_;
+  const char* lead_name_;
+  const Tensor& lead_;
+  DType dtype_;
+  int32_t torch_dtype_, device_type_, device_index_;
+  bool empty_ = false;
+  std::array<int64_t, 26> sizes_;
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+  Tensors copies_, outputs_, scratch_;
+};
+
+// The data of a contiguous tensor that an Op allocated.
+Output data_of(const Tensor& tensor);
+
+}  // namespace fastctr
+
+// Registers `forward` and `backward` as fastctr::name and fastctr::name_backward.
+#define FASTCTR_REGISTER(name, arguments, forward, backward) \
+  FASTCTR_DEFINE_SCHEMAS(name, arguments)                    \
+  STABLE_TORCH_LIBRARY_IMPL(fastctr, FASTCTR_KEY, library) { \
+    library.impl(name, TORCH_BOX(&forward));                 \
+    library.impl(name "_backward", TORCH_BOX(&backward));    \
+  }
+
+#ifdef FASTCTR_SCHEMAS
+#define FASTCTR_DEFINE_SCHEMAS(name, arguments)                                                            \
+  STABLE_TORCH_LIBRARY_FRAGMENT(fastctr, library) {                                                        \
+    library.def(name "(" arguments ") -> Tensor[]");                                                       \
+    library.def(name "_backward(Tensor grad, " arguments ", Tensor[] saved, bool[] wanted) -> Tensor[]"); \
+  }
+#else
+#define FASTCTR_DEFINE_SCHEMAS(name, arguments)
+#endif
