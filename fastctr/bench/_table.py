@@ -1,0 +1,151 @@
+"""The table of ops. A row is all that the benchmarks and the generic tests know of an op."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import ops, reference
+from . import _rivals as rivals
+
+Config = dict[str, Any]
+Function = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One op. A config holds the keywords of `inputs` and `flops`: `batch`, other sizes, and options."""
+
+    name: str
+    inputs: Callable[..., dict[str, Any]]  # the op's keyword arguments, drawn in float32 on the CPU
+    flops: Callable[..., float]  # the least operations of forward plus backward
+    usual: Function
+    tuned: Function | None
+    configs: Sequence[Config]  # what `fastctr bench` times; the first is the headline
+    options: Sequence[Config] = ({},)  # the settings that tests cover, each laid over their own sizes
+
+    @property
+    def op(self) -> Function:
+        return getattr(ops, self.name)
+
+    @property
+    def reference(self) -> Function:
+        return getattr(reference, self.name)
+
+
+def _draw(*shape: int, fan_in: int = 1) -> Tensor:
+    return torch.randn(shape) / max(fan_in, 1) ** 0.5
+
+
+def _cin_shapes(fields: int, layers: Sequence[int], split_half: bool) -> list[tuple[int, int, int]]:
+    in_maps = [fields, *(size // 2 if split_half else size for size in layers[:-1])]
+    return [(h, k, fields) for h, k in zip(layers, in_maps, strict=True)]
+
+
+def _cin_inputs(
+    batch: int,
+    fields: int,
+    dim: int,
+    layers: Sequence[int],
+    bias: bool = False,
+    activation: str | None = None,
+    split_half: bool = False,
+) -> dict[str, Any]:
+    return {
+        "x": _draw(batch, fields, dim),
+        "weights": [_draw(h, k, f, fan_in=k * f) for h, k, f in _cin_shapes(fields, layers, split_half)],
+        "biases": [_draw(size) for size in layers] if bias else None,
+        "activation": activation,
+        "split_half": split_half,
+    }
+
+
+def _cin_flops(
+    batch: int,
+    fields: int,
+    dim: int,
+    layers: Sequence[int],
+    bias: bool = False,
+    activation: str | None = None,
+    split_half: bool = False,
+) -> float:
+    """With the first layer folded to a triangle, and maps that are only pooled summed over D first."""
+    total = 0.0
+    for n, (h, k, f) in enumerate(_cin_shapes(fields, layers, split_half)):
+        terms = f * (f + 1) / 2 if n == 0 else k * f
+        only_pooled = 0 if activation else h if n == len(layers) - 1 else h // 2 if split_half else 0
+        total += terms * ((h - only_pooled) * dim + (only_pooled + dim if only_pooled else 0))
+    return 6 * batch * total
+
+
+def _sizes(batch: int, fields: int, dim: int, **more: Any) -> Config:
+    return {"batch": batch, "fields": fields, "dim": dim, **more}
+
+
+# The shapes are Criteo's (39 x 16), DLRM's (27 x 128) and Frappe's (10 x 10).
+_ROWS = [
+    Row(
+        "bi_interaction",
+        inputs=lambda batch, fields, dim: {"x": _draw(batch, fields, dim)},
+        flops=lambda batch, fields, dim: 6 * batch * fields * dim,
+        usual=rivals.bi_interaction_usual,
+        tuned=None,
+        configs=[_sizes(4096, 39, 16), _sizes(4096, 10, 10)],
+    ),
+    Row(
+        "pairwise_inner",
+        inputs=lambda batch, fields, dim, diagonal=False: {"x": _draw(batch, fields, dim), "diagonal": diagonal},
+        flops=lambda batch, fields, dim, diagonal=False: 3 * batch * fields * (fields - 1 + 2 * diagonal) * dim,
+        usual=rivals.pairwise_inner_usual,
+        tuned=rivals.pairwise_inner_tuned,
+        configs=[_sizes(4096, 39, 16), _sizes(512, 27, 128), _sizes(4096, 10, 10)],
+        options=[{}, {"diagonal": True}],
+    ),
+    Row(
+        "outer_projection",
+        inputs=lambda batch, fields, dim, width: {
+            "x": _draw(batch, fields, dim),
+            "weight": _draw(width, dim, dim, fan_in=dim * dim),
+        },
+        flops=lambda batch, fields, dim, width: 3 * batch * width * dim * (dim + 1),
+        usual=rivals.outer_projection_usual,
+        tuned=rivals.outer_projection_tuned,
+        configs=[_sizes(4096, 39, 16, width=128), _sizes(4096, 39, 64, width=64)],
+    ),
+    Row(
+        "cin_layer",
+        inputs=lambda batch, fields, dim, maps, width, bias=False: {
+            "hidden": _draw(batch, maps, dim),
+            "x": _draw(batch, fields, dim),
+            "weight": _draw(width, maps, fields, fan_in=maps * fields),
+            "bias": _draw(width) if bias else None,
+        },
+        flops=lambda batch, fields, dim, maps, width, bias=False: 6 * batch * width * maps * fields * dim,
+        usual=rivals.cin_layer_usual,
+        tuned=rivals.cin_layer_tuned,
+        configs=[_sizes(512, 39, 16, maps=128, width=128)],
+        options=[{}, {"bias": True}],
+    ),
+    Row(
+        "cin",
+        inputs=_cin_inputs,
+        flops=_cin_flops,
+        usual=rivals.cin_usual,
+        tuned=rivals.cin_tuned,
+        configs=[
+            _sizes(512, 39, 16, layers=(128, 128)),
+            _sizes(512, 39, 16, layers=(128, 128), activation="relu"),
+            _sizes(4096, 10, 10, layers=(32, 32, 32)),
+        ],
+        options=[
+            {},
+            {"bias": True, "activation": "relu"},
+            {"bias": True, "split_half": True},
+            {"activation": "relu", "split_half": True},
+        ],
+    ),
+]
+
+TABLE = {row.name: row for row in _ROWS}
