@@ -1,0 +1,80 @@
+"""Chooses the kernels under test.
+
+--backend cpu    the CPU kernels, on every instruction set that this processor has
+--backend cuda   the CUDA kernels, with tensors on the GPU
+--backend simt   the CUDA kernels in the emulator, with tensors on the CPU: `kernel` tests that are not `large`
+"""
+
+import importlib
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastctr
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.backend import Backend, allow_tf32  # noqa: E402
+
+MARKERS = [
+    "kernel: checks the values that kernels compute; what the sanitizers and the emulator run",
+    "large: too much work for an emulator",
+    "cpu_only: about the CPU library alone",
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["cpu", "cuda", "simt"], default="cpu", help="the kernels to test")
+    parser.addoption(
+        "--library-in", type=Path, help="fail unless the compiled library comes from this folder"
+    )
+
+
+def pytest_configure(config):
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+    torch.set_num_threads(2)
+    folder, library = config.getoption("library_in"), Path(fastctr._C.__file__).resolve()
+    if folder and not library.is_relative_to(folder.resolve()):
+        raise pytest.UsageError(f"the library under test must be in {folder}, got {library}")
+    name = config.getoption("backend")
+    if name == "cuda" and not (torch.cuda.is_available() and fastctr.build_info()["cuda"]):
+        raise pytest.UsageError("--backend cuda needs a GPU, and fastctr built with its CUDA kernels")
+    if name == "simt":
+        importlib.import_module("tests.simt.backend").load()
+
+
+def pytest_report_header(config):
+    return f"fastctr: {config.getoption('backend')} backend, {fastctr._C.__file__}, {fastctr.build_info()}"
+
+
+def _applies(item, backend):
+    if backend != "cpu" and item.get_closest_marker("cpu_only"):
+        return False
+    if backend != "simt" or item.path.parent.name == "simt":
+        return True
+    return bool(item.get_closest_marker("kernel")) and not item.get_closest_marker("large")
+
+
+def pytest_collection_modifyitems(config, items):
+    backend = config.getoption("backend")
+    config.hook.pytest_deselected(items=[item for item in items if not _applies(item, backend)])
+    items[:] = [item for item in items if _applies(item, backend)]
+
+
+@pytest.fixture(scope="session")
+def backend(pytestconfig):
+    return Backend(pytestconfig.getoption("backend"))
+
+
+@pytest.fixture
+def device(backend):
+    """Where a test puts its tensors. float32 is exact there, unless the test turns TF32 on."""
+    with allow_tf32(False):
+        yield backend.device
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)

@@ -1,0 +1,115 @@
+"""Results and gradients of every kernel variant, against the float64 reference."""
+
+import itertools
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fastctr.bench._table import TABLE
+from tests.support import shapes
+from tests.support.accuracy import Judge, assert_same_bits, check_kernels, draw_enough, draw_for
+from tests.support.backend import deterministic, use_threads
+from tests.support.shapes import DTYPES, FEW, MANY, each_op, each_option, each_shape
+
+pytestmark = pytest.mark.kernel
+
+# Enough work that every kernel splits it among threads and blocks.
+SPLIT = {"batch": 613, "fields": 23, "dim": 20, "maps": 12, "width": 20, "layers": (12, 10)}
+
+
+@each_shape(lambda row: shapes.EDGES + shapes.OWN_EDGES.get(row.name, []))
+def test_edge_shapes(backend, row, config, dtype):
+    check_kernels(backend, draw_enough(backend, row, config, dtype))
+
+
+@each_shape(lambda row: shapes.LONG_SUMS + shapes.OWN_LONG_SUMS.get(row.name, []), [torch.float32])
+def test_long_sums(backend, row, config, dtype):
+    check_kernels(backend, draw_enough(backend, row, config, dtype))
+
+
+@each_shape(lambda row: [{"batch": 5003}], [torch.bfloat16, torch.float16])
+def test_16_bit_gradients_are_summed_in_float32(backend, row, config, dtype):
+    check_kernels(backend, [draw_for(backend, row, config, dtype)])
+
+
+@each_option(SPLIT)
+def test_work_split_among_threads(backend, row, config):
+    with use_threads(3):
+        check_kernels(backend, [draw_for(backend, row, config, torch.float32)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    "sizes", [FEW, MANY, {"batch": 9, "fields": 39, "dim": 16}], ids=["few", "many", "wide"]
+)
+def test_cin_layer_of_x_with_itself(backend, sizes, dtype):
+    def symmetric(layer):
+        return lambda x, weight, bias: layer(x, x, weight, bias)
+
+    row = TABLE["cin_layer"]
+    config = shapes.configure(row, sizes | {"maps": sizes["fields"], "width": 17})
+    case = draw_for(backend, row, config, dtype)
+    del case.template["hidden"], case.inputs["hidden"]
+    stand_in = SimpleNamespace(op=symmetric(row.op), reference=symmetric(row.reference))
+    check_kernels(backend, [replace(case, row=stand_in)])
+
+
+def test_bi_interaction_does_not_cancel(backend):
+    """Half of (sum^2 - sum of squares) has no digit left when one field dwarfs the others."""
+    row = TABLE["bi_interaction"]
+    case = draw_for(backend, row, shapes.configure(row, MANY), torch.float32)
+    case.inputs["x"][:, 2] *= 1e5
+    judge = Judge(case)
+    for variant in backend.variants(torch.float32):
+        with variant.active():
+            found = case.run(row.op, wanted=[])
+        judge.check(found, label=str(variant))
+
+
+@each_option(FEW, MANY)
+def test_every_subset_of_wanted_gradients(backend, row, config):
+    cases = draw_enough(backend, row, config, torch.float32)
+    judge, names = Judge(*cases), cases[0].differentiable
+    subsets = [subset for size in range(len(names) + 1) for subset in itertools.combinations(names, size)]
+    for wanted, variant in itertools.product(subsets, backend.variants(torch.float32)):
+        with variant.active():
+            runs = [case.run(row.op, wanted) for case in cases]
+        judge.check(*runs, tf32=variant.tf32, label=f"{variant}, wanting {wanted}")
+
+
+@pytest.mark.parametrize("poison", [float("nan"), float("inf")])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@each_option(FEW, MANY)
+def test_nan_and_infinity_stay_in_their_sample(backend, row, config, dtype, poison):
+    clean = draw_for(backend, row, config, dtype)
+    sick = torch.arange(config["batch"], device=backend.device) % 17 == 1
+
+    def infect(name, tensor):
+        if name not in clean.batched or not tensor.is_floating_point():
+            return tensor
+        return tensor.index_put((sick,), tensor.new_tensor(poison))
+
+    def healthy_part(run):
+        return {name: t[~sick] for name, t in run.items() if name.removeprefix("grad of ") in clean.batched}
+
+    for variant in backend.variants(dtype):
+        with variant.active():
+            expected, found = clean.run(row.op), clean.map(infect).run(row.op)
+        assert_same_bits(healthy_part(found), healthy_part(expected), variant)
+        for name in clean.grads:
+            assert not found[name][sick].isfinite().flatten(1).all(1).any(), f"{name} hides it ({variant})"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@each_op(MANY, SPLIT)
+def test_same_bits_in_every_run_with_any_number_of_threads(backend, row, config, dtype):
+    case = draw_for(backend, row, config, dtype)
+    counts = [2, 2, 1, 3] if backend.name == "cpu" else [2, 2]
+    for variant in backend.variants(dtype):
+        runs = []
+        for count in counts:
+            with variant.active(), use_threads(count), deterministic(backend.name != "cpu"):
+                runs.append(case.run(row.op))
+            assert_same_bits(runs[-1], runs[0], f"{variant}, {count} threads")

@@ -1,0 +1,146 @@
+"""The shapes that the generic tests run. A new op needs nothing here but, if it has any, its own edges."""
+
+import random
+
+import pytest
+import torch
+
+from fastctr.bench._table import TABLE
+
+ROWS = list(TABLE.values())
+DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
+
+# Kernels take one route for a few samples and another for many. A size not named here is OTHER_SIZE.
+FEW = {"batch": 3, "fields": 5, "dim": 4, "maps": 2, "layers": (6, 7)}
+MANY = {"batch": 70, "fields": 9, "dim": 10, "maps": 7, "width": 19, "layers": (14, 9)}
+OTHER_SIZE = 6
+
+
+def _at(batch, fields, dim, **more):
+    return {"batch": batch, "fields": fields, "dim": dim, **more}
+
+
+# For every op. Sizes lie on both sides of vectors and tiles (4, 8, 16, 32) and of blocks (64, 256).
+EDGES = [
+    _at(0, 5, 4),
+    _at(1, 1, 1),
+    _at(1, 39, 16),
+    _at(2, 2, 2),
+    _at(7, 9, 9),
+    _at(8, 8, 8),
+    _at(9, 1, 17),
+    _at(63, 6, 1),
+    _at(65, 13, 1),
+    _at(17, 16, 16),
+    _at(33, 10, 10),
+    _at(131, 7, 4),
+    _at(37, 17, 15),
+    _at(5, 31, 31),
+    _at(9, 32, 32),
+    _at(10, 33, 33),
+    _at(3, 27, 128),
+    _at(4, 65, 24),
+    _at(2, 300, 3),
+    _at(3, 3, 257),
+    _at(521, 4, 3),
+]
+
+OWN_EDGES = {
+    "bi_interaction": [_at(3, 0, 4), _at(3, 4, 0), _at(2, 300, 257)],
+    "pairwise_inner": [_at(3, 0, 4), _at(3, 4, 0), _at(9, 300, 33), _at(19, 39, 16), _at(9, 48, 64)],
+    "outer_projection": [
+        _at(3, 0, 4),
+        _at(70, 3, 5, width=1),
+        _at(5, 3, 24, width=259),
+        _at(70, 3, 8, width=259),
+        _at(260, 5, 16, width=128),
+        _at(65, 2, 64, width=33),
+    ],
+    "cin_layer": [
+        _at(3, 4, 0),
+        _at(20, 4, 5, maps=1, width=1),
+        _at(2, 7, 5, maps=41, width=259),
+        _at(9, 3, 8, maps=259, width=13),
+        _at(9, 5, 8, maps=3, width=259),
+        _at(35, 9, 16, maps=32, width=32),
+        _at(18, 39, 16, maps=128, width=128),
+    ],
+    "cin": [
+        _at(20, 4, 5, layers=(1,)),
+        _at(3, 4, 5, layers=(2, 2, 2, 1)),
+        _at(35, 10, 10, layers=(16, 18, 16)),
+        _at(70, 9, 8, layers=(34, 13)),
+        _at(261, 24, 2, layers=(24, 5)),
+        _at(9, 3, 8, layers=(260, 259), activation=None),
+        _at(18, 39, 16, layers=(128, 128), activation=None),
+    ],
+}
+
+# Sums that lose digits unless they are taken in blocks. The batch is also past the y and z limits of a grid.
+LONG_SUMS = [_at(70_001, 3, 2)]
+OWN_LONG_SUMS = {
+    "bi_interaction": [_at(4, 20_000, 8)],
+    "pairwise_inner": [_at(2, 6, 40_000)],
+    "outer_projection": [_at(8, 20_000, 4), _at(40, 2, 3, width=20_000)],
+    "cin_layer": [_at(1, 3, 40_000), _at(9, 150, 8, maps=150), _at(9, 3, 8, width=20_000)],
+    "cin": [_at(2, 3, 40_000)],
+}
+
+
+def _is_size(value):
+    return type(value) in (int, tuple)
+
+
+def configure(row, sizes=FEW, options=None):
+    """The row's config at those of `sizes` that it has. The last options, by default, turn the most on."""
+    own = {key for config in (*row.configs, *row.options) for key in config}
+    config = {key: FEW.get(key, OTHER_SIZE) for key, value in row.configs[0].items() if _is_size(value)}
+    config |= row.options[-1] if options is None else options
+    return config | {key: value for key, value in sizes.items() if key in own}
+
+
+def random_sizes(row, seed):
+    rng = random.Random(f"{row.name} {seed}")
+
+    def size(key, like):
+        if isinstance(like, tuple):
+            return (*(2 * rng.randint(1, 9) for _ in range(rng.randint(0, 2))), rng.randint(1, 18))
+        return rng.randint(1, rng.choice([8, 90] if key == "batch" else [12, 40]))
+
+    return {key: size(key, value) for key, value in row.configs[0].items() if _is_size(value)}
+
+
+def param(row, config, *more):
+    """A pytest parameter with a readable id, marked `large` by its work."""
+    words = [f"{key}={value}".replace(" ", "") for key, value in config.items()]
+    words += [str(value).removeprefix("torch.") for value in more]
+    longest = max(value for value in config.values() if type(value) is int)
+    large = row.flops(**config) > 3e7 or longest > 5000
+    return pytest.param(
+        row, config, *more, id="-".join([row.name, *words]), marks=[pytest.mark.large] * large
+    )
+
+
+def each_op(*sizes):
+    """Runs a test on `row, config` for every op, at each of `sizes`."""
+    params = [param(row, configure(row, size)) for row in ROWS for size in sizes or [FEW]]
+    return pytest.mark.parametrize(("row", "config"), params)
+
+
+def each_option(*sizes):
+    """Like `each_op`, for every one of the op's options."""
+    configs = [(row, size, options) for row in ROWS for size in sizes or [FEW] for options in row.options]
+    return pytest.mark.parametrize(("row", "config"), [param(c[0], configure(*c)) for c in configs])
+
+
+def each_shape(shapes_of, dtypes=DTYPES):
+    """Runs a test on `row, config, dtype`. float32 meets every option, and the other dtypes take turns."""
+    params = {}
+    for row in ROWS:
+        for n, sizes in enumerate(shapes_of(row)):
+            for turn, dtype in enumerate(dtypes, n):
+                chosen = row.options if dtype == torch.float32 else [row.options[turn % len(row.options)]]
+                for options in chosen:
+                    entry = param(row, configure(row, sizes, options), dtype)
+                    params[entry.id] = entry
+    return pytest.mark.parametrize(("row", "config", "dtype"), params.values())
