@@ -19,7 +19,7 @@ KERNEL = [*CXX, "-O2", "-ffp-contract=fast", "-fno-wrapv", "-Wno-psabi"]
 # Slowest first. Objects are linked in this order, so where several hold a copy of one inline function, the
 # linker keeps a copy that all of its callers can run.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-ISAS = {"baseline": []}
+ISAS = {"baseline": ["-DFASTCTR_BASELINE"]}
 if platform.machine() == "x86_64":
     ISAS |= {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
     if os.environ.get("FASTCTR_AVX512_ON_AVX2") == "1":  # for tests: the 16-lane code on any AVX2 processor

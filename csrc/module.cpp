@@ -1,4 +1,5 @@
-// fastctr._C. Importing it registers the CPU ops; the module itself only reports and selects instruction sets.
+// fastctr._C. Importing it registers the CPU ops; the module itself only reports and selects instruction
+// sets.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

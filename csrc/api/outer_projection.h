@@ -1,7 +1,7 @@
 // out[b,h] = s^T W[h] s, with s = sum over f of x[b,f]
 //
-// Only the sum has a kernel of its own. The rest is a CIN layer (api/cin.h) over s seen as [B,D,1]: symmetric,
-// pooled, with D fields of size 1.
+// Only the sum has a kernel of its own. The rest is a CIN layer (api/cin.h) over s seen as [B,D,1]:
+// symmetric, pooled, with D fields of size 1.
 #pragma once
 
 #include "api/call.h"

@@ -1,8 +1,8 @@
 // The whole CIN stack as one op: a loop over the layer kernels of api/cin.h.
 //
 // A layer's maps go on to the next layer, into the pooled result, or both. With `split_half` the first half
-// does the one and the second half the other, and each half is a kernel call of its own. The forward saves, for
-// each layer, the maps that go on; under ReLU it saves them all, for their signs.
+// does the one and the second half the other, and each half is a kernel call of its own. The forward saves,
+// for each layer, the maps that go on; under ReLU it saves them all, for their signs.
 #include "api/cin.h"
 
 #include "ops/op.h"
@@ -30,7 +30,8 @@ struct Stack {
   std::vector<Layer> layers;
 
   // Checks the arguments, and sets the axis M to the width of the result.
-  Stack(Op& op, const Tensor& fields, const Tensors& weights, const Tensors& biases, bool relu, bool split_half)
+  Stack(Op& op, const Tensor& fields, const Tensors& weights, const Tensors& biases, bool relu,
+        bool split_half)
       : op(op), relu(relu), x(op.input("x", fields, "BFD")) {
     if (weights.empty()) op.fail("weights must have at least one entry, got none");
     if (!biases.empty()) op.require_count("biases", biases.size(), weights.size());
@@ -46,7 +47,8 @@ struct Stack {
       const int64_t maps = op['H'];
       const bool last = l + 1 == weights.size(), split = split_half && !last;
       if (split && maps % 2) {
-        op.fail("weights" + index + " must have an even number of maps to split, got " + std::to_string(maps));
+        op.fail("weights" + index + " must have an even number of maps to split, got " +
+                std::to_string(maps));
       }
       const int64_t onward = last ? 0 : split ? maps / 2 : maps;
       std::vector<Part> parts{{0, maps, !last, columns}};
@@ -98,8 +100,8 @@ Tensors forward(const Tensor& x, const Tensors& weights, const Tensors& biases, 
   return op.outputs();
 }
 
-Tensors backward(const Tensor& grad, const Tensor& x, const Tensors& weights, const Tensors& biases, bool relu,
-                 bool split_half, bool tf32, const Tensors& saved, const Wanted& wanted) {
+Tensors backward(const Tensor& grad, const Tensor& x, const Tensors& weights, const Tensors& biases,
+                 bool relu, bool split_half, bool tf32, const Tensors& saved, const Wanted& wanted) {
   Op op("cin_backward", "x", x, tf32);
   const Stack stack(op, x, weights, biases, relu, split_half);
   const size_t depth = weights.size();

@@ -57,8 +57,8 @@ bool dense_from(const Tensor& tensor, int64_t first) {
   return true;
 }
 
-// A large tensor usually comes fresh from the operating system, and faulting it in 4 KB at a time can cost more
-// than the kernel that fills it. NumPy gives the same advice from the same size.
+// A large tensor usually comes fresh from the operating system, and faulting it in 4 KB at a time can cost
+// more than the kernel that fills it. NumPy gives the same advice from the same size.
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
@@ -123,7 +123,8 @@ void Op::check(std::string_view name, const Tensor& tensor, std::string_view sha
     const int64_t size = known[axis - 'A'];
     return axis + (size == kUnset ? "" : "=" + std::to_string(size));
   };
-  mismatch("[" + join(shape, spell) + "]", "[" + join(sizes, [](int64_t n) { return std::to_string(n); }) + "]");
+  mismatch("[" + join(shape, spell) + "]",
+           "[" + join(sizes, [](int64_t n) { return std::to_string(n); }) + "]");
 }
 
 const Tensor& Op::contiguous_copy(const Tensor& tensor) {

@@ -1,8 +1,8 @@
 // What every binding shares: argument checks, allocation, and the Runtime that kernels see.
 //
-// A forward op returns its result, then whatever its backward needs. A backward op takes the incoming gradient,
-// the forward's arguments, those saved tensors and `wanted`, a flag for each tensor argument in order, and
-// returns the wanted gradients alone. fastctr/ops/_dispatch.py relies on this.
+// A forward op returns its result, then whatever its backward needs. A backward op takes the incoming
+// gradient, the forward's arguments, those saved tensors and `wanted`, a flag for each tensor argument in
+// order, and returns the wanted gradients alone. fastctr/ops/_dispatch.py relies on this.
 //
 // The bindings are compiled once for each backend. FASTCTR_KEY is its dispatch key, and the one library built
 // with FASTCTR_SCHEMAS defines the schemas.
@@ -95,9 +95,9 @@ Output data_of(const Tensor& tensor);
   }
 
 #ifdef FASTCTR_SCHEMAS
-#define FASTCTR_DEFINE_SCHEMAS(name, arguments)                                                            \
-  STABLE_TORCH_LIBRARY_FRAGMENT(fastctr, library) {                                                        \
-    library.def(name "(" arguments ") -> Tensor[]");                                                       \
+#define FASTCTR_DEFINE_SCHEMAS(name, arguments)                                                           \
+  STABLE_TORCH_LIBRARY_FRAGMENT(fastctr, library) {                                                       \
+    library.def(name "(" arguments ") -> Tensor[]");                                                      \
     library.def(name "_backward(Tensor grad, " arguments ", Tensor[] saved, bool[] wanted) -> Tensor[]"); \
   }
 #else

@@ -1,0 +1,156 @@
+// The forward of a CIN layer; cin.h has the scheme. Threads take blocks of columns, and when there are too
+// few of those, groups of maps as well.
+#include "cpu/cin.h"
+
+namespace fastctr::cpu::FASTCTR_ISA {
+namespace {
+
+constexpr int64_t kBlockColumns = 128;
+
+// Turns the sums y of a block, for some of the maps, into the layer's outputs.
+template <class T>
+class Epilogue {
+ public:
+  Epilogue(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime, const Workers& workers)
+      : call_(call),
+        plan_(plan),
+        flipped_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.ld * call.out_maps : 0)) {
+    if (!call.bias) return;
+    T* spare = call.dtype == kDType<T> ? nullptr : runtime.scratch<T>(call.out_maps);
+    bias_ = as_real({call.bias, 0, call.dtype}, call.out_maps, spare);
+  }
+
+  void operator()(T* y, Range maps, Range batch, int64_t worker) const {
+    const int64_t ld = plan_.ld, rows = maps.size();
+    for (int64_t h = 0; (bias_ || call_.relu) && h < rows; ++h) {
+      const T bias = bias_ ? bias_[maps.begin + h] * plan_.layout.depth : 0;
+      for (int64_t n = 0; n < plan_.padded_columns(batch); n += kLanes<T>) {
+        const Vec<T> v = load(y + h * ld + n) + bias;
+        store(y + h * ld + n, call_.relu ? (v < 0 ? Vec<T>{} : v) : v);
+      }
+    }
+    if (call_.maps) plan_.store(call_.maps, y, maps, batch);
+    if (!call_.pooled) return;
+    const Target pooled = samples(call_.pooled, call_.dtype).at(batch.begin, maps.begin);
+    if (plan_.span == 1) return transpose(pooled, {y, ld}, rows, batch.size());
+    transpose({flipped_[worker], rows}, {y, ld}, rows, plan_.columns(batch));
+    sum_rows(pooled, {flipped_[worker], rows}, plan_.span, rows, batch.size(), plan_.span * rows);
+  }
+
+ private:
+  const CinLayerForward& call_;
+  const CinPlan<T>& plan_;
+  PerWorker<T> flipped_;
+  const T* bias_ = nullptr;
+};
+
+template <class T>
+const T* real_weight(const CinPlan<T>& plan, Runtime& runtime) {
+  const Source weight = plan.weight(runtime);
+  if (weight.dtype == kDType<T>) return static_cast<const T*>(weight.data);
+  const int64_t maps = plan.layer.out_maps;
+  T* real = runtime.scratch<T>(maps * weight.ld);
+  Workers(runtime, maps, maps * weight.ld).split([&](Range h, int64_t) {
+    copy({real + h.begin * weight.ld, weight.ld}, weight.at(h.begin), h.size(), weight.ld);
+  });
+  return real;
+}
+
+template <class T>
+void forward_blocks(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime) {
+  const Pairs& pairs = plan.pairs;
+  const T* weight = real_weight(plan, runtime);
+  const int64_t spare_threads = Workers::worthwhile(runtime, plan.work()) / plan.blocks();
+  const int64_t groups = std::clamp<int64_t>(spare_threads, 1, ceil_div(call.out_maps, 24));
+  const Workers workers(runtime, plan.blocks() * groups, plan.work());
+  const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
+  const auto ys = workers.scratch<T>(ceil_div(call.out_maps, groups) * plan.ld);
+  const auto zs = workers.scratch<T>(std::max(kSumBlock, call.fields) * kPanel<T>);
+  const Epilogue<T> finish(call, plan, runtime, workers);
+
+  workers.deal([&](int64_t task, int64_t worker) {
+    const Range batch = plan.batch(task / groups), maps = share(call.out_maps, groups, task % groups);
+    T *x = xs[worker], *y = ys[worker], *z = zs[worker];
+    const T* hidden = plan.load_inputs(hiddens[worker], x, {0, pairs.rows}, batch);
+    for (int64_t k = 0; k < pairs.rows;) {
+      const Range rows = pairs.slab(k, pairs.rows, kSumBlock), terms = pairs.terms(rows);
+      const T* w = weight + maps.begin * pairs.count() + terms.begin;
+      for (int64_t n = 0; n < plan.columns(batch); n += kPanel<T>) {
+        form_products(pairs, rows, plan.layout, hidden + n, x + n, z, kPanel<T>);
+        gemm(maps.size(), kPanel<T>, terms.size(), w, pairs.count(), z, kPanel<T>, y + n, plan.ld, k > 0);
+      }
+      k = rows.end;
+    }
+    finish(y, maps, batch, worker);
+  });
+}
+
+// z^T as [N,T], for all the columns there are.
+template <class T>
+const T* transposed_products(const CinPlan<T>& plan, Runtime& runtime) {
+  const CinLayer& layer = plan.layer;
+  const int64_t rows = layer.in_maps, fields = layer.fields, dim = layer.dim, terms = rows * fields;
+  T* z = runtime.scratch<T>(layer.batch * plan.span * terms + (rows + fields) * dim);
+  T *u = z + layer.batch * plan.span * terms, *x = u + rows * dim;
+  for (int64_t b = 0; b < layer.batch; ++b) {
+    const Source hidden = samples(layer.hidden ? layer.hidden : layer.x, layer.dtype).at(b).rows_of(dim);
+    const Source first = samples(layer.x, layer.dtype).at(b).rows_of(dim);
+    if (plan.layout.depth > 1) {
+      dots(rows, fields, dim, as_real(hidden, rows * dim, u), dim, as_real(first, fields * dim, x), dim,
+           z + b * terms, fields);
+      continue;
+    }
+    transpose({u, rows}, hidden, rows, dim);
+    transpose({x, fields}, first, fields, dim);
+    with_width<kLanes<T>>(fields, [&]<int N>() {
+      for (int64_t d = 0; d < dim; ++d) {
+        for (int64_t k = 0; k < rows; ++k) {
+          T* row = z + (b * dim + d) * terms + k * fields;
+          cover<N>(fields, [&](int64_t f) { store(row + f, u[d * rows + k] * load<N>(x + d * fields + f)); });
+        }
+      }
+    });
+  }
+  return z;
+}
+
+// Too few columns to fill a panel, as in serving one request: the lanes lie along T, and W is read once, as
+// it is.
+template <class T>
+void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime) {
+  constexpr int64_t kMaps = 4;  // a tile of `dots`
+  const Range batch{0, call.batch};
+  const int64_t columns = plan.columns(batch), terms = plan.pairs.count(),
+                tiles = ceil_div(call.out_maps, kMaps);
+  const T* z = transposed_products(plan, runtime);
+  const Source weight = plan.weight(runtime);
+  const Workers workers(runtime, tiles, (columns + 1) * call.out_maps * terms);
+  const auto spares = workers.scratch<T>(spare_for<T>(call.dtype, kMaps * terms));
+  T* y = runtime.scratch<T>(call.out_maps * plan.ld);
+  const Epilogue<T> finish(call, plan, runtime, workers);
+
+  workers.split([&](Range mine, int64_t worker) {
+    const Range maps{mine.begin * kMaps, std::min(mine.end * kMaps, call.out_maps)};
+    zero(y + maps.begin * plan.ld, plan.ld, maps.size(), kPanel<T>);
+    for (int64_t h = maps.begin; h < maps.end; h += kMaps) {
+      const int64_t count = std::min(kMaps, maps.end - h);
+      T tile[kPanel<T> * kMaps];
+      dots(columns, count, terms, z, terms, as_real(weight.at(h), count * terms, spares[worker]), terms, tile,
+           kMaps);
+      transpose({y + h * plan.ld, plan.ld}, {tile, kMaps}, columns, count);
+    }
+    finish(y + maps.begin * plan.ld, maps, batch, worker);
+  });
+}
+
+template <class T>
+void forward(const CinLayerForward& call, Runtime& runtime) {
+  const CinPlan<T> plan(call, call.pools_first(), kBlockColumns);
+  const bool few = 4 * call.batch * plan.span < 3 * kPanel<T>;
+  few ? forward_few(call, plan, runtime) : forward_blocks(call, plan, runtime);
+}
+
+}  // namespace
+}  // namespace fastctr::cpu::FASTCTR_ISA
+
+FASTCTR_CPU_KERNEL(CinLayerForward, forward<Real<S>>)

@@ -1,0 +1,204 @@
+// The backward of a CIN layer, in two independent passes; cin.h has the scheme.
+//
+// For hidden and x, threads take blocks of columns. For W, the columns are cut into parts that depend on the
+// shape alone, each with a partial sum of its own, and threads take a part and a group of rows k. The partial
+// sums are then added in order, so the result does not depend on the threads.
+#include "cpu/cin.h"
+
+namespace fastctr::cpu::FASTCTR_ISA {
+namespace {
+
+constexpr int64_t kInputColumns = 128, kInputSlab = 160;
+constexpr int64_t kWeightColumns = kSumBlock, kWeightSlab = 80;
+constexpr int64_t kPartialElements = 4 << 20;  // all the partial sums of dW, unless accuracy needs more
+
+// Builds dy, [H,N], for a block: the two incoming gradients added, and masked by the ReLU.
+template <class T>
+void load_dy(const CinLayerBackward& call, const CinPlan<T>& plan, Range batch, T* dy, T* spare) {
+  const int64_t maps = call.out_maps, ld = plan.ld, span = plan.span;
+  const auto merge = [&](Input tensor, const auto& combine) {
+    plan.load(spare, tensor, {0, maps}, batch);
+    const int64_t columns = plan.padded_columns(batch);
+    for (int64_t h = 0; h < maps; ++h) {
+      for (int64_t at = h * ld; at < h * ld + columns; at += kLanes<T>)
+        store(dy + at, combine(load(dy + at), load(spare + at)));
+    }
+  };
+
+  if (call.grad_pooled) {
+    const Source pooled = samples(call.grad_pooled, call.dtype).at(batch.begin);
+    transpose({span == 1 ? dy : spare, ld}, pooled, batch.size(), maps);
+    with_width<kLanes<T>>(span, [=]<int N>() {
+      for (int64_t h = 0; span > 1 && h < maps; ++h) {
+        for (int64_t b = 0; b < batch.size(); ++b) {
+          const auto g = splat<N>(spare[h * ld + b]);
+          cover<N>(span, [&](int64_t d) { store(dy + h * ld + b * span + d, g); });
+        }
+      }
+    });
+    plan.zero_padding(dy, maps, batch);
+    if (call.grad_maps) merge(call.grad_maps, [](Vec<T> g, Vec<T> more) { return g + more; });
+  } else {
+    plan.load(dy, call.grad_maps, {0, maps}, batch);
+  }
+  if (call.relu) merge(call.maps, [](Vec<T> g, Vec<T> y) { return y <= 0 ? Vec<T>{} : g; });
+}
+
+template <class T>
+void backward_inputs(const CinLayerBackward& call, Runtime& runtime) {
+  const CinPlan<T> plan(call, call.pools_first(), kInputColumns);
+  const Pairs& pairs = plan.pairs;
+  const int64_t maps = call.out_maps, x_size = plan.x_size(), hidden_size = plan.hidden_size();
+
+  const Source weight = plan.weight(runtime);
+  T* flipped = runtime.scratch<T>(pairs.count() * maps);
+  constexpr int64_t kStrip = 64;
+  Workers(runtime, ceil_div(pairs.count(), kStrip), 4 * pairs.count() * maps)
+      .split([&](Range strips, int64_t) {
+        for (int64_t strip = strips.begin; strip < strips.end; ++strip) {
+          const Range terms = block_of(pairs.count(), kStrip, strip);
+          transpose({flipped + terms.begin * maps, maps}, weight.at(0, terms.begin), maps, terms.size());
+        }
+      });
+
+  const Workers workers(runtime, plan.blocks(), plan.work());
+  const auto hiddens = workers.scratch<T>(hidden_size), grad_hiddens = workers.scratch<T>(hidden_size);
+  const auto xs = workers.scratch<T>(x_size), grad_xs = workers.scratch<T>(x_size);
+  const auto settled_xs = workers.scratch<T>(pairs.rows > kSumBlock ? x_size : 0);
+  const auto dys = workers.scratch<T>(maps * plan.ld), spares = workers.scratch<T>(maps * plan.ld);
+  const auto dzs = workers.scratch<T>(std::max(kInputSlab, call.fields) * kPanel<T>);
+
+  workers.deal([&](int64_t block, int64_t worker) {
+    const Range batch = plan.batch(block), all_rows{0, pairs.rows}, all_fields{0, pairs.fields};
+    T *x = xs[worker], *dx = grad_xs[worker], *dy = dys[worker], *dz = dzs[worker],
+      *settled = settled_xs[worker];
+    T* du = call.hidden ? grad_hiddens[worker] : dx;
+    const T* u = plan.load_inputs(hiddens[worker], x, all_rows, batch);
+    load_dy(call, plan, batch, dy, spares[worker]);
+    std::fill_n(du, hidden_size, T{});
+    std::fill_n(dx, x_size, T{});
+    if (settled) std::fill_n(settled, x_size, T{});
+    if (call.grad_hidden && call.add_to_hidden) plan.load(du, call.grad_hidden, all_rows, batch);
+    if (call.grad_x && call.add_to_x) plan.load(dx, call.grad_x, all_fields, batch);
+
+    for (int64_t first = 0; first < pairs.rows; first += kSumBlock) {
+      for (int64_t k = first, end = std::min(pairs.rows, first + kSumBlock); k < end;) {
+        const Range rows = pairs.slab(k, end, kInputSlab), terms = pairs.terms(rows);
+        for (int64_t n = 0; n < plan.columns(batch); n += kPanel<T>) {
+          gemm(terms.size(), kPanel<T>, maps, flipped + terms.begin * maps, maps, dy + n, plan.ld, dz,
+               kPanel<T>);
+          unform_products(pairs, rows, plan.layout, u + n, x + n, dz, du + n, dx + n);
+        }
+        k = rows.end;
+      }
+      for (int64_t at = 0; settled && at < x_size; ++at) settled[at] += std::exchange(dx[at], T{});
+    }
+    if (call.grad_hidden) plan.store(call.grad_hidden, du, all_rows, batch);
+    if (call.grad_x) plan.store(call.grad_x, settled ? settled : dx, all_fields, batch);
+  });
+}
+
+// The rows k of one of `groups` runs with about as many pairs each.
+Range group_rows(const Pairs& pairs, int64_t groups, int64_t group) {
+  const Range terms = share(pairs.count(), groups, group);
+  Range rows{0, 0};
+  while (pairs.start(rows.begin) < terms.begin) ++rows.begin;
+  while (pairs.start(rows.end) < terms.end) ++rows.end;
+  return rows;
+}
+
+// Writes dW from its transpose over the plan's pairs, [T,H] with rows `ld` apart.
+template <class T>
+void store_grad_weight(const CinLayerBackward& call, const CinPlan<T>& plan, const T* flipped, int64_t ld,
+                       Runtime& runtime) {
+  const int64_t n = call.fields, terms = plan.pairs.count();
+  const Target grad{call.grad_weight, call.in_maps * n, call.dtype};
+  const Workers workers(runtime, ceil_div(call.out_maps, kLine<T>), 8 * call.out_maps * terms);
+  const auto spares = workers.scratch<T>(plan.folded() ? kLine<T> * terms + n * n : 0);
+  workers.deal([&](int64_t strip, int64_t worker) {
+    const Range maps = block_of(call.out_maps, kLine<T>, strip);
+    const Source source{flipped + maps.begin, ld};
+    if (!plan.folded()) return transpose(grad.at(maps.begin), source, terms, maps.size());
+    T *next = spares[worker], *square = next + kLine<T> * terms;
+    transpose({next, terms}, source, terms, maps.size());
+    for (int64_t h = maps.begin; h < maps.end; ++h) {
+      for (int64_t k = 0; k < n; ++k) {
+        for (int64_t f = k; f < n; ++f) square[k * n + f] = square[f * n + k] = *next++;
+      }
+      copy(grad.at(h), {square, 0}, 1, n * n);
+    }
+  });
+}
+
+// A partial sum is dW^T, [T,H], and then a row for the bias. Without dW, it is that row alone.
+template <class T>
+void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
+  const CinPlan<T> plan(call, call.pools_first(), kWeightColumns);
+  const Pairs& pairs = plan.pairs;
+  const int64_t maps = call.out_maps, wide = round_up(maps, kLanes<T>), ld = padded_ld<T>(wide);
+  const int64_t bias_at = call.grad_weight ? pairs.count() * wide : 0, size = bias_at + wide;
+  const int64_t affordable =
+      std::min({kPartialElements / size, call.batch * plan.span / (2 * kWeightColumns), int64_t{64}});
+  const int64_t parts = std::clamp(affordable, ceil_div(plan.blocks(), kSumBlock), plan.blocks());
+  const int64_t threads = call.grad_weight ? Workers::worthwhile(runtime, plan.work()) : 1;
+  const int64_t groups = parts >= 4 * threads ? 1 : std::min(threads / std::gcd(threads, parts), pairs.rows);
+  T* partials = runtime.scratch<T>(parts * size);
+
+  const Workers workers(runtime, parts * groups, plan.work());
+  const bool plain = plan.span == 1 && !call.relu && !call.grad_maps;  // dy^T is grad_pooled as it is
+  const int64_t most_columns = plan.block_samples * plan.span;
+  const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
+  const auto dys = workers.scratch<T>(plain ? 0 : 2 * maps * plan.ld);
+  const auto flippeds = workers.scratch<T>((most_columns + 1) * ld);
+  const auto zs = workers.scratch<T>(std::max(kWeightSlab, call.fields) * plan.ld);
+
+  workers.deal([&](int64_t task, int64_t worker) {
+    const Range blocks = share(plan.blocks(), parts, task / groups),
+                mine = group_rows(pairs, groups, task % groups);
+    T *partial = partials + task / groups * size, *x = xs[worker], *z = zs[worker];
+    T *flipped = flippeds[worker], *bias_sum = flipped + most_columns * ld;
+    zero(flipped + maps, ld, most_columns, wide - maps);
+    if (task % groups == 0) std::fill_n(partial + bias_at, wide, T{});
+
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const Range batch = plan.batch(block);
+      const int64_t columns = plan.columns(batch);
+      if (plain) {
+        copy({flipped, ld}, samples(call.grad_pooled, call.dtype).at(batch.begin), columns, maps);
+      } else {
+        load_dy(call, plan, batch, dys[worker], dys[worker] + maps * plan.ld);
+        transpose({flipped, ld}, {dys[worker], plan.ld}, maps, columns);
+      }
+      if (call.grad_bias && task % groups == 0) {
+        sum_rows({bias_sum, 0}, {flipped, ld}, columns, maps);
+        for (int64_t h = 0; h < maps; ++h) partial[bias_at + h] += bias_sum[h] * plan.layout.depth;
+      }
+      if (!call.grad_weight || mine.size() == 0) continue;
+
+      const T* u = plan.load_inputs(hiddens[worker], x, mine, batch);
+      for (int64_t k = mine.begin; k < mine.end;) {
+        const Range rows = pairs.slab(k, mine.end, kWeightSlab), terms = pairs.terms(rows);
+        for (int64_t n = 0; n < columns; n += kPanel<T>)
+          form_products(pairs, rows, plan.layout, u + n, x + n, z + n, plan.ld);
+        gemm(terms.size(), wide, columns, z, plan.ld, flipped, ld, partial + terms.begin * wide, wide,
+             block > blocks.begin);
+        k = rows.end;
+      }
+    }
+  });
+
+  const T* total = sum_partials(runtime, partials, parts, size);
+  if (call.grad_bias) copy({call.grad_bias, 0, call.dtype}, {total + bias_at, 0}, 1, maps);
+  if (call.grad_weight) store_grad_weight(call, plan, total, wide, runtime);
+}
+
+template <class T>
+void backward(const CinLayerBackward& call, Runtime& runtime) {
+  if (call.grad_hidden || call.grad_x) backward_inputs<T>(call, runtime);
+  if (call.grad_weight || call.grad_bias) backward_parameters<T>(call, runtime);
+}
+
+}  // namespace
+}  // namespace fastctr::cpu::FASTCTR_ISA
+
+FASTCTR_CPU_KERNEL(CinLayerBackward, backward<Real<S>>)

@@ -1,0 +1,136 @@
+// What every CPU kernel file starts from: its registration, its element types and its threads.
+//
+// Each .cpp here but isa.cpp is compiled once for each instruction set, with FASTCTR_ISA naming the set and
+// the namespace that keeps the copies apart. None may have a static initialiser: it would run on any
+// processor.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <type_traits>
+
+#include "api/call.h"
+#include "cpu/isa.h"
+#include "cpu/simd.h"
+
+namespace fastctr::cpu {
+
+template <Isa isa, class Call>
+struct Entry {
+  static void run(const Call& call, Runtime& runtime);
+};
+
+template <class Call>
+void run_on_active_isa(const Call& call, Runtime& runtime) {
+#ifdef __x86_64__
+  if (active_isa() == Isa::avx512) return Entry<Isa::avx512, Call>::run(call, runtime);
+  if (active_isa() == Isa::avx2) return Entry<Isa::avx2, Call>::run(call, runtime);
+#endif
+  Entry<Isa::baseline, Call>::run(call, runtime);
+}
+
+}  // namespace fastctr::cpu
+
+// Makes `function(call, runtime)` the kernel for `Call`. `function` is a template-id in S, the type that the
+// tensors are stored in: forward<S>, or forward<Real<S>> for a kernel that converts through cpu/move.h.
+#define FASTCTR_CPU_KERNEL(Call, function)                                                         \
+  template <>                                                                                      \
+  void fastctr::cpu::Entry<fastctr::cpu::Isa::FASTCTR_ISA, fastctr::Call>::run(const Call& call,   \
+                                                                               Runtime& runtime) { \
+    using namespace FASTCTR_ISA;                                                                   \
+    with_dtype(call.dtype, [&]<class S>() { function(call, runtime); });                           \
+  }                                                                                                \
+  FASTCTR_CPU_DISPATCH(Call)
+
+#ifdef FASTCTR_BASELINE
+#define FASTCTR_CPU_DISPATCH(Call)                                       \
+  template <>                                                            \
+  void fastctr::run<fastctr::Call>(const Call& call, Runtime& runtime) { \
+    cpu::run_on_active_isa(call, runtime);                               \
+  }
+#else
+#define FASTCTR_CPU_DISPATCH(Call)
+#endif
+
+namespace fastctr::cpu::FASTCTR_ISA {
+
+// Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
+inline constexpr int64_t kSumBlock = 256;
+
+// Part `index` of [0, total) cut into `parts` that differ by at most one.
+struct Range {
+  int64_t begin, end;
+  int64_t size() const { return end - begin; }
+};
+
+inline Range share(int64_t total, int64_t parts, int64_t index) {
+  const int64_t size = total / parts, extra = total % parts, begin = index * size + std::min(index, extra);
+  return {begin, begin + size + (index < extra)};
+}
+
+// Block `index` of [0, total) cut into blocks of `size`.
+inline Range block_of(int64_t total, int64_t size, int64_t index) {
+  return {index * size, std::min(total, (index + 1) * size)};
+}
+
+template <class T>
+struct PerWorker {
+  T* data;
+  int64_t stride;
+  T* operator[](int64_t worker) const { return data + worker * stride; }
+};
+
+// The threads for a number of independent tasks. A task's result must not depend on the worker that runs it:
+// that is what makes every op give the same bits on any number of threads.
+class Workers {
+ public:
+  // `work` is the multiply-adds of all tasks together, or the like. Too little of it is not worth a thread.
+  Workers(Runtime& runtime, int64_t tasks, int64_t work)
+      : runtime_(runtime), tasks_(tasks), count_(std::min(tasks, worthwhile(runtime, work))) {}
+
+  static int64_t worthwhile(const Runtime& runtime, int64_t work) {
+    constexpr int64_t kLeastWork = 1 << 16;
+    return work < 2 * kLeastWork ? 1 : std::min(runtime.threads(), work / kLeastWork);
+  }
+
+  // `count` uninitialised elements for each worker, aligned to a cache line.
+  template <class T>
+  PerWorker<T> scratch(int64_t count) const {
+    const int64_t stride = round_up(count, kLine<T>);
+    return {count ? runtime_.scratch<T>(stride * count_) : nullptr, stride};
+  }
+
+  // fn(tasks, worker), with an equal run of tasks for each worker. For light tasks that stream through
+  // memory.
+  template <class Fn>
+  void split(const Fn& fn) const {
+    launch([&](int64_t worker) { fn(share(tasks_, count_, worker), worker); });
+  }
+
+  // fn(task, worker), handing out the tasks one at a time. For heavy tasks, where one slow core would hold up
+  // the rest.
+  template <class Fn>
+  void deal(const Fn& fn) const {
+    std::atomic<int64_t> next{count_};
+    launch([&](int64_t worker) {
+      for (int64_t task = worker; task < tasks_; task = next.fetch_add(1, std::memory_order_relaxed)) {
+        fn(task, worker);
+      }
+    });
+  }
+
+ private:
+  template <class Fn>
+  void launch(Fn fn) const {
+    if (count_ == 1) return fn(0);
+    const Runtime::Job job = [](int64_t begin, int64_t end, void* context) {
+      for (int64_t worker = begin; worker < end; ++worker) (*static_cast<Fn*>(context))(worker);
+    };
+    runtime_.parallel_for(count_, job, &fn);
+  }
+
+  Runtime& runtime_;
+  int64_t tasks_, count_;
+};
+
+}  // namespace fastctr::cpu::FASTCTR_ISA

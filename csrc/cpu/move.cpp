@@ -1,0 +1,100 @@
+#include "cpu/move.h"
+
+namespace fastctr::cpu::FASTCTR_ISA {
+namespace {
+
+// Calls fn(to, from) with typed pointers. Two 16-bit sides are compiled only with Narrow.
+template <bool Narrow = false, class Fn>
+void with_pointers(Target target, Source source, const Fn& fn) {
+  const bool narrowing = size_of(target.dtype) < size_of(source.dtype);
+  with_dtype(narrowing ? target.dtype : source.dtype, [&]<class S>() {
+    if (narrowing) return fn(static_cast<S*>(target.data), static_cast<const Real<S>*>(source.data));
+    if constexpr (Narrow) {
+      if (target.dtype == source.dtype)
+        return fn(static_cast<S*>(target.data), static_cast<const S*>(source.data));
+    }
+    fn(static_cast<Real<S>*>(target.data), static_cast<const S*>(source.data));
+  });
+}
+
+// Four elements from each of the rows 0, 4, 8, ..., side by side.
+template <int N, class S>
+FASTCTR_INLINE Vec<Real<S>, N> load_quads(const S* source, int64_t ld) {
+  if constexpr (N == 4) {
+    return load<4>(source);
+  } else {
+    return concat(load_quads<N / 2>(source, ld), load_quads<N / 2>(source + N / 2 * ld, ld));
+  }
+}
+
+// In blocks of N x 4. The loads put each quad in its final group of lanes, which leaves only the cheap
+// shuffles within groups.
+template <int N, class D, class S>
+void transpose_blocks(D* to, int64_t to_ld, const S* from, int64_t from_ld, int64_t rows, int64_t columns) {
+  cover<N>(rows, [&](int64_t i) FASTCTR_LAMBDA {
+    cover<4>(columns, [&](int64_t j) FASTCTR_LAMBDA {
+      Vec<Real<S>, N> v[4];
+      unroll<4>([&](int q) FASTCTR_LAMBDA { v[q] = load_quads<N>(from + (i + q) * from_ld + j, from_ld); });
+      transpose_quads(v);
+      unroll<4>([&](int q) FASTCTR_LAMBDA { store(to + (j + q) * to_ld + i, v[q]); });
+    });
+  });
+}
+
+// Two vectors of columns, which may overlap, summed down the rows.
+template <int N, class D, class S>
+FASTCTR_INLINE void sum_strip(D* to, const S* from, int64_t ld, int64_t rows, int64_t second) {
+  Vec<Real<S>, N> total[2] = {};
+  for (int64_t first = 0; first < rows; first += kSumBlock) {
+    Vec<Real<S>, N> sum[2] = {};
+    for (int64_t i = first; i < std::min(rows, first + kSumBlock); ++i) {
+      sum[0] += load<N>(from + i * ld);
+      sum[1] += load<N>(from + i * ld + second);
+    }
+    total[0] += sum[0];
+    total[1] += sum[1];
+  }
+  store(to, total[0]);
+  store(to + second, total[1]);
+}
+
+}  // namespace
+
+void copy(Target target, Source source, int64_t rows, int64_t columns) {
+  with_pointers(target, source, [=]<class D, class S>(D* to, const S* from) {
+    with_width<kLanes<Real<S>>>(columns, [=]<int N>() {
+      for (int64_t i = 0; i < rows; ++i) {
+        cover<N>(columns, [=](int64_t j) FASTCTR_LAMBDA {
+          store(to + i * target.ld + j, load<N>(from + i * source.ld + j));
+        });
+      }
+    });
+  });
+}
+
+void transpose(Target target, Source source, int64_t rows, int64_t columns) {
+  with_pointers(target, source, [=]<class D, class S>(D* to, const S* from) {
+    if (rows >= 4 && columns >= 4) {
+      return with_width<std::max(4, kLanes<Real<S>>), 4>(
+          rows, [=]<int N>() { transpose_blocks<N>(to, target.ld, from, source.ld, rows, columns); });
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) store(to + j * target.ld + i, load<1>(from + i * source.ld + j));
+    }
+  });
+}
+
+void sum_rows(Target target, Source source, int64_t rows, int64_t columns, int64_t groups,
+              int64_t group_stride) {
+  with_pointers<true>(target, source, [=]<class D, class S>(D* to, const S* from) {
+    with_width<kLanes<Real<S>>>(columns, [=]<int N>() {
+      for (int64_t g = 0; g < groups; ++g) {
+        cover_pairs<N>(columns, [=](int64_t j, int64_t second) FASTCTR_LAMBDA {
+          sum_strip<N>(to + g * target.ld + j, from + g * group_stride + j, source.ld, rows, second);
+        });
+      }
+    });
+  });
+}
+
+}  // namespace fastctr::cpu::FASTCTR_ISA

@@ -1,0 +1,170 @@
+// out = the upper triangle of x x^T, and grad_x = (G + G^T) x with G the triangle's gradient.
+//
+// Threads split the batch. There are two ways to fill the lanes:
+//   across samples   a panel of samples is transposed into the lanes (cpu/products.h). For a small D.
+//   within a sample  the lanes lie along D, with `dots` forward and `gemm` backward. For a large D, which
+//   needs
+//                    no transposes, and for a batch too small to fill a panel.
+#include "api/pairwise_inner.h"
+
+#include "cpu/move.h"
+#include "cpu/products.h"
+
+namespace fastctr::cpu::FASTCTR_ISA {
+namespace {
+
+Pairs pairs_of(const PairwiseInner& call) {
+  return {call.fields, call.fields, call.diagonal ? Pairs::upper : Pairs::strictly_upper};
+}
+
+int64_t work_of(const PairwiseInner& call) { return call.batch * call.fields * call.fields * call.dim; }
+
+// The fields are limited so that a panel's products stay in L2, and its sums short.
+template <class T>
+bool across_samples(const PairwiseInner& call, int64_t dim_limit) {
+  return call.dim < dim_limit && call.batch >= kLanes<T> && call.fields <= 128;
+}
+
+// The first `length` elements of some samples into a panel, and back.
+template <class T>
+void to_lanes(T* panel, Source source, Range batch, int64_t length) {
+  if (batch.size() < kPanel<T>) zero(panel, kPanel<T>, length, kPanel<T>);
+  transpose({panel, kPanel<T>}, source.at(batch.begin), batch.size(), length);
+}
+
+template <class T>
+void from_lanes(Target target, const T* panel, Range batch, int64_t length) {
+  transpose(target.at(batch.begin), {panel, kPanel<T>}, length, batch.size());
+}
+
+template <class T>
+void forward_across(const PairwiseInnerForward& call, Runtime& runtime) {
+  const Pairs pairs = pairs_of(call);
+  const int64_t size = call.fields * call.dim;
+  const LaneLayout layout{call.dim, call.dim * kPanel<T>, kPanel<T>};
+  const Workers workers(runtime, ceil_div(call.batch, kPanel<T>), work_of(call));
+  const auto xs = workers.scratch<T>(size * kPanel<T>), zs = workers.scratch<T>(pairs.count() * kPanel<T>);
+  workers.split([&](Range panels, int64_t worker) {
+    T *x = xs[worker], *z = zs[worker];
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const Range batch = block_of(call.batch, kPanel<T>, panel);
+      to_lanes(x, samples(call.x, call.dtype), batch, size);
+      form_products(pairs, {0, call.fields}, layout, x, x, z, kPanel<T>);
+      from_lanes(samples(call.out, call.dtype), z, batch, pairs.count());
+    }
+  });
+}
+
+template <class T>
+void backward_across(const PairwiseInnerBackward& call, Runtime& runtime) {
+  const Pairs pairs = pairs_of(call);
+  const int64_t size = call.fields * call.dim;
+  const LaneLayout layout{call.dim, call.dim * kPanel<T>, kPanel<T>};
+  const Workers workers(runtime, ceil_div(call.batch, kPanel<T>), work_of(call));
+  const auto xs = workers.scratch<T>(2 * size * kPanel<T>),
+             dzs = workers.scratch<T>(pairs.count() * kPanel<T>);
+  workers.split([&](Range panels, int64_t worker) {
+    T *x = xs[worker], *dx = x + size * kPanel<T>, *dz = dzs[worker];
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const Range batch = block_of(call.batch, kPanel<T>, panel);
+      to_lanes(x, samples(call.x, call.dtype), batch, size);
+      to_lanes(dz, samples(call.grad, call.dtype), batch, pairs.count());
+      std::fill_n(dx, size * kPanel<T>, T{});
+      unform_products(pairs, {0, call.fields}, layout, x, x, dz, dx, dx);
+      from_lanes(samples(call.grad_x, call.dtype), dx, batch, size);
+    }
+  });
+}
+
+template <class T>
+void forward_within(const PairwiseInnerForward& call, Runtime& runtime) {
+  const Pairs pairs = pairs_of(call);
+  const int64_t fields = call.fields, dim = call.dim;
+  const Workers workers(runtime, call.batch, work_of(call));
+  const auto spares = workers.scratch<T>(spare_for<T>(call.dtype, fields * dim));
+  const auto strips = workers.scratch<T>(kDotRows * fields);
+  workers.split([&](Range batch, int64_t worker) {
+    T* strip = strips[worker];
+    for (int64_t b = batch.begin; b < batch.end; ++b) {
+      const T* x = as_real(samples(call.x, call.dtype).at(b), fields * dim, spares[worker]);
+      const Target out = samples(call.out, call.dtype).at(b);
+      for (int64_t i = 0; pairs.first(i) < fields; i += kDotRows) {
+        const int64_t rows = std::min<int64_t>(kDotRows, fields - pairs.first(i)), j = pairs.first(i);
+        dots(rows, fields - j, dim, x + i * dim, dim, x + j * dim, dim, strip + j, fields);
+        for (int64_t r = 0; r < rows; ++r) {
+          copy(out.at(0, pairs.start(i + r)), {strip + r * fields + j + r, 0}, 1, fields - j - r);
+        }
+      }
+    }
+  });
+}
+
+// Writes G + G^T, with rows `ld` apart, from the packed triangle. `ld` leaves four columns to spare, there
+// are four rows to spare, and a vector past the end of `packed` can be read.
+template <class T>
+void symmetrise(const Pairs& pairs, const T* packed, T* square, int64_t ld) {
+  const int64_t n = pairs.fields;
+  for (int64_t i = 0; i < n; ++i) {
+    const T* row = packed + pairs.start(i) - pairs.first(i);
+    for (int64_t j = pairs.first(i); j < n; j += kLanes<T>) store(square + i * ld + j, load(row + j));
+    square[i * ld + i] = pairs.shape == Pairs::upper ? 2 * row[i] : 0;
+  }
+  for (int64_t i = 0; i < n; i += 4) {
+    for (int64_t j = i; j < n; j += 4) {
+      Vec<T, 4> block[4];
+      unroll<4>([&](int q) FASTCTR_LAMBDA { block[q] = load<4>(square + (i + q) * ld + j); });
+      transpose_quads(block);
+      unroll<4>([&](int q) FASTCTR_LAMBDA {
+        T* cell = square + (j + q) * ld + i;
+        store(cell, i < j ? block[q] : Vec<T, 4>{0, 1, 2, 3} < static_cast<T>(q) ? block[q] : load<4>(cell));
+      });
+    }
+  }
+}
+
+template <class T>
+void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
+  const Pairs pairs = pairs_of(call);
+  const int64_t fields = call.fields, dim = call.dim, wide = round_up(dim, kLanes<T>);
+  const int64_t ld = round_up(fields + kLanes<T>, 4), square_size = round_up(fields, 4) * ld;
+  const int64_t packed_size = pairs.count() + kLanes<T>;
+  const bool in_place = call.dtype == kDType<T> && dim == wide;
+  const Workers workers(runtime, call.batch, work_of(call));
+  const auto squares = workers.scratch<T>(square_size), packeds = workers.scratch<T>(packed_size);
+  const auto stages = workers.scratch<T>(in_place ? 0 : 2 * fields * wide);
+  workers.split([&](Range batch, int64_t worker) {
+    T *square = squares[worker], *packed = packeds[worker], *x = stages[worker];
+    std::fill_n(square, square_size, T{});
+    std::fill_n(packed + pairs.count(), kLanes<T>, T{});
+    if (!in_place) std::fill_n(x, fields * wide, T{});
+    for (int64_t b = batch.begin; b < batch.end; ++b) {
+      copy({packed, 0}, samples(call.grad, call.dtype).at(b), 1, pairs.count());
+      symmetrise(pairs, packed, square, ld);
+      if (in_place) {
+        gemm(fields, dim, fields, square, ld, call.x.sample<T>(b), dim, call.grad_x.sample<T>(b), dim);
+        continue;
+      }
+      T* dx = x + fields * wide;
+      copy({x, wide}, samples(call.x, call.dtype).at(b).rows_of(dim), fields, dim);
+      gemm(fields, wide, fields, square, ld, x, wide, dx, wide);
+      copy(samples(call.grad_x, call.dtype).at(b).rows_of(dim), {dx, wide}, fields, dim);
+    }
+  });
+}
+
+template <class T>
+void forward(const PairwiseInnerForward& call, Runtime& runtime) {
+  across_samples<T>(call, 4 * kLanes<T> + 1) ? forward_across<T>(call, runtime)
+                                             : forward_within<T>(call, runtime);
+}
+
+template <class T>
+void backward(const PairwiseInnerBackward& call, Runtime& runtime) {
+  across_samples<T>(call, kPanel<T>) ? backward_across<T>(call, runtime) : backward_within<T>(call, runtime);
+}
+
+}  // namespace
+}  // namespace fastctr::cpu::FASTCTR_ISA
+
+FASTCTR_CPU_KERNEL(PairwiseInnerForward, forward<Real<S>>)
+FASTCTR_CPU_KERNEL(PairwiseInnerBackward, backward<Real<S>>)

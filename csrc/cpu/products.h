@@ -1,0 +1,48 @@
+// Products of two sets of rows, with independent columns (samples, as a rule) in the lanes:
+//
+//   z[(k,f)] = sum over r < depth of u[k,r] * x[f,r]
+//
+// Each element here is a panel of kPanel columns. No lane is wasted on a small D or a ragged triangle, and no
+// sum runs across lanes.
+#pragma once
+
+#include "cpu/gemm.h"
+
+namespace fastctr::cpu::FASTCTR_ISA {
+
+// The pairs (k,f) in row-major order: all of them, or a triangle.
+struct Pairs {
+  enum Shape { full, upper, strictly_upper };
+
+  int64_t rows, fields;
+  Shape shape;
+
+  int64_t first(int64_t k) const { return shape == full ? 0 : k + (shape == strictly_upper); }
+  int64_t start(int64_t k) const { return k * fields - k * (first(0) + first(k - 1)) / 2; }
+  int64_t count() const { return start(rows); }
+  Range terms(Range k) const { return {start(k.begin), start(k.end)}; }
+
+  // The rows from `k` that have at most `limit` pairs together, and at least one row.
+  Range slab(int64_t k, int64_t end, int64_t limit) const {
+    int64_t next = k + 1;
+    while (next < end && start(next + 1) - start(k) <= limit) ++next;
+    return {k, next};
+  }
+};
+
+// Element (row, r) of u, x or one of their gradients is at row * row_stride + r * depth_stride.
+struct LaneLayout {
+  int64_t depth, row_stride, depth_stride;
+};
+
+// Writes z for the pairs of `rows`, the first of them at z[0].
+template <class T>
+void form_products(const Pairs& pairs, Range rows, const LaneLayout& layout, const T* u, const T* x, T* z,
+                   int64_t ldz);
+
+// Adds to du and dx what the gradient dz of those products gives them. Where u is x, du may be dx.
+template <class T>
+void unform_products(const Pairs& pairs, Range rows, const LaneLayout& layout, const T* u, const T* x,
+                     const T* dz, T* du, T* dx);
+
+}  // namespace fastctr::cpu::FASTCTR_ISA
