@@ -22,3 +22,12 @@ build: $(SETUP)
 
 test: build
 	$(PYTHON) -m pytest
+
+.PHONY: demo bench
+
+demo: build
+	$(PYTHON) -m fastctr bench --quick
+	PYTHONPATH=. $(PYTHON) examples/train_synthetic.py
+
+bench: build
+	$(PYTHON) -m fastctr bench --compile --json benchmarks/results/cpu.json --chart benchmarks/results/cpu.png

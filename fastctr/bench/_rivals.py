@@ -3,7 +3,7 @@
 `NAME_usual` is the form that CTR libraries ship, and `NAME_tuned` the fastest plain PyTorch that we know.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -48,33 +48,42 @@ def cin_layer_tuned(hidden: Tensor, x: Tensor, weight: Tensor, bias: Tensor | No
     return functional.linear(products.flatten(2), weight.flatten(1), bias).mT
 
 
-def _cin_pooled_first(hidden: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    bias = None if bias is None else bias * x.shape[2]
-    return functional.linear((hidden @ x.mT).flatten(1), weight.flatten(1), bias)
+def cin_usual(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor] | None = None,
+    activation: str | None = None,
+    split_half: bool = False,
+) -> Tensor:
+    hidden, kept = x, []
+    for n, weight in enumerate(weights):
+        maps = cin_layer_usual(hidden, x, weight, biases[n] if biases else None)
+        maps = maps.relu() if activation else maps
+        hidden, maps = maps.chunk(2, 1) if split_half and n < len(weights) - 1 else (maps, maps)
+        kept.append(maps)
+    return torch.cat(kept, 1).sum(2)
 
 
-def _cin_stack(layer: Callable[..., Tensor], pool_first: bool) -> Callable[..., Tensor]:
-    def cin(
-        x: Tensor,
-        weights: Sequence[Tensor],
-        biases: Sequence[Tensor] | None = None,
-        activation: str | None = None,
-        split_half: bool = False,
-    ) -> Tensor:
-        hidden, pooled = x, []
-        for n, weight in enumerate(weights):
-            bias, last = biases[n] if biases else None, n == len(weights) - 1
-            if last and pool_first and activation is None:
-                pooled.append(_cin_pooled_first(hidden, x, weight, bias))
-                break
-            maps = layer(hidden, x, weight, bias)
-            maps = maps.relu() if activation else maps
-            hidden, maps = maps.chunk(2, 1) if split_half and not last else (maps, maps)
-            pooled.append(maps.sum(2))
-        return torch.cat(pooled, 1)
-
-    return cin
-
-
-cin_usual = _cin_stack(cin_layer_usual, pool_first=False)
-cin_tuned = _cin_stack(cin_layer_tuned, pool_first=True)
+def cin_tuned(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor] | None = None,
+    activation: str | None = None,
+    split_half: bool = False,
+) -> Tensor:
+    """Stays in [B,D,maps] throughout, and sums a linear last layer over D before its weight."""
+    first = hidden = x.mT.contiguous()
+    pooled = []
+    for n, weight in enumerate(weights):
+        bias, last = biases[n] if biases else None, n == len(weights) - 1
+        if last and activation is None:
+            bias = None if bias is None else bias * x.shape[2]
+            pooled.append(functional.linear((hidden.mT @ first).flatten(1), weight.flatten(1), bias))
+            break
+        maps = functional.linear(
+            (hidden[..., None] * first[..., None, :]).flatten(2), weight.flatten(1), bias
+        )
+        maps = maps.relu() if activation else maps
+        hidden, maps = maps.chunk(2, 2) if split_half and not last else (maps, maps)
+        pooled.append(maps.sum(1))
+    return torch.cat(pooled, 1)

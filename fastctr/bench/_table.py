@@ -25,6 +25,7 @@ class Row:
     tuned: Function | None
     configs: Sequence[Config]  # what `fastctr bench` times; the first is the headline
     options: Sequence[Config] = ({},)  # the settings that tests cover, each laid over their own sizes
+    kinked: Callable[[Config], bool] = lambda config: False  # has a ReLU, so rounding can flip a gradient
 
     @property
     def op(self) -> Function:
@@ -96,8 +97,13 @@ _ROWS = [
     ),
     Row(
         "pairwise_inner",
-        inputs=lambda batch, fields, dim, diagonal=False: {"x": _draw(batch, fields, dim), "diagonal": diagonal},
-        flops=lambda batch, fields, dim, diagonal=False: 3 * batch * fields * (fields - 1 + 2 * diagonal) * dim,
+        inputs=lambda batch, fields, dim, diagonal=False: {
+            "x": _draw(batch, fields, dim),
+            "diagonal": diagonal,
+        },
+        flops=lambda batch, fields, dim, diagonal=False: (
+            3 * batch * fields * (fields - 1 + 2 * diagonal) * dim
+        ),
         usual=rivals.pairwise_inner_usual,
         tuned=rivals.pairwise_inner_tuned,
         configs=[_sizes(4096, 39, 16), _sizes(512, 27, 128), _sizes(4096, 10, 10)],
@@ -145,6 +151,7 @@ _ROWS = [
             {"bias": True, "split_half": True},
             {"activation": "relu", "split_half": True},
         ],
+        kinked=lambda config: config.get("activation") == "relu",
     ),
 ]
 

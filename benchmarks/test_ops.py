@@ -1,0 +1,32 @@
+"""The cases of `fastctr bench` under pytest-benchmark: `pytest benchmarks -k "pairwise_inner and step"`."""
+
+import pytest
+import torch
+
+from fastctr.bench._cases import select
+from fastctr.bench._run import contenders
+from fastctr.bench._workload import Workload
+
+ENTRIES = [
+    pytest.param(case, function, id=f"{case} {name}".replace(" ", "-"))
+    for case in select()
+    for name, function in contenders(case.row).items()
+]
+
+
+@pytest.mark.parametrize(("case", "function"), ENTRIES)
+def test_forward(benchmark, case, function):
+    work = Workload(case, torch.device("cpu"), torch.float32)
+    benchmark.group = f"{case}: forward"
+    with torch.no_grad():
+        out = benchmark(work.forward(function))
+    assert out.shape == work.upstream.shape
+
+
+@pytest.mark.parametrize(("case", "function"), ENTRIES)
+def test_step(benchmark, case, function):
+    work = Workload(case, torch.device("cpu"), torch.float32)
+    benchmark.group = f"{case}: forward plus backward"
+    error, right = work.check(function)
+    assert right, f"the error against float64 is {error:.0e}"
+    benchmark(work.step(function))

@@ -1,0 +1,30 @@
+"""The `fastctr` command. A subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from . import _bench
+
+__all__ = ["main"]
+
+_COMMANDS = {"bench": _bench}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status: 0, 1 for a failed check, or 2 for bad input."""
+    parser = argparse.ArgumentParser(prog="fastctr", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"fastctr {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = module.__doc__
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    args = parser.parse_args(argv)
+    try:
+        return _COMMANDS[args.command].run(args)
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        print(f"fastctr {args.command}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,141 @@
+"""Check the ops against their references, and time them beside plain PyTorch."""
+
+import argparse
+import importlib.util
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from .. import build_info
+from ..bench import _report
+from ..bench._cases import Case, flag, known_values, select, spell
+from ..bench._measure import unless_out_of_memory, within_free_memory
+from ..bench._report import Record
+from ..bench._run import Settings, describe_machine, run_case
+from ..bench._table import TABLE
+
+
+def _config_keys() -> dict[str, dict[str, str]]:
+    """For each key of the table's configs, the ops that have it and a value that it has there."""
+    keys: dict[str, dict[str, str]] = {}
+    for row in TABLE.values():
+        for key, values in known_values(row).items():
+            keys.setdefault(key, {})[row.name] = spell(values[0])
+    return keys
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ops", nargs="*", metavar="OP", help=f"any of {', '.join(TABLE)} (default: all)")
+    add("--device", default="cpu", choices=["cpu", "cuda"])
+    add("--dtype", default="float32", choices=["float32", "float64", "bfloat16", "float16"])
+    add("--threads", type=int, metavar="N", help="CPU threads (default: torch's)")
+    add("--compile", action="store_true", help="add each rival under torch.compile")
+    add("--quick", action="store_true", help="one shape an op, and fewer turns")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", type=Path, metavar="FILE", help="write the results")
+    add("--chart", type=Path, metavar="FILE", help="draw the results, as .png, .svg or .pdf")
+    add("--markdown", action="store_true", help="print a Markdown table in place of the text")
+    add("--load", type=Path, metavar="FILE", help="measure nothing, and show the results that --json wrote")
+
+    about = "Each replaces that value in the built-in shapes. Repeat one to run several values."
+    add = parser.add_argument_group("your own shapes", about).add_argument
+    for key, examples in _config_keys().items():
+        ops = "every op" if len(examples) == len(TABLE) else ", ".join(examples)
+        example = next(iter(examples.values()))
+        add(
+            flag(key),
+            action="append",
+            dest=f"config_{key}",
+            metavar="X",
+            help=f"such as {example}; for {ops}",
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    overrides = {key: texts for key in _config_keys() if (texts := getattr(args, f"config_{key}"))}
+    if args.load and (args.ops or overrides):
+        raise ValueError("--load shows a whole report: it takes no ops or shapes")
+    cases = select(args.ops, overrides, first_only=args.quick)
+    if args.chart:
+        _chart().require_format(args.chart)
+    for path in filter(None, (args.json, args.chart)):
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder: name a file to write")
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    if args.load:
+        machine, records = _report.load(args.load)
+        if not args.markdown:
+            print(_report.text_heading(machine), *map(_report.text_case, records), sep="\n")
+    else:
+        machine, records = _measure(cases, _settings(args), show=not args.markdown)
+    if args.markdown:
+        print(_report.markdown(machine, records))
+    if args.json:
+        _report.save(args.json, machine, records)
+    if args.chart:
+        _chart().draw(args.chart, machine, records)
+
+    wrong = [f"{record['op']} {record['shape']}" for record in records if not record["right"]]
+    if wrong:
+        print(f"fastctr bench: wrong results from {'; '.join(wrong)}", file=sys.stderr)
+    return 1 if wrong else 0
+
+
+def _chart() -> ModuleType:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise ModuleNotFoundError('--chart needs matplotlib: pip install "fastctr[bench]"')
+    return importlib.import_module("fastctr.bench._chart")
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    if args.threads is not None:
+        if args.threads < 1:
+            raise ValueError(f"--threads must be at least 1, got {args.threads}")
+        torch.set_num_threads(args.threads)
+    if args.device == "cuda":
+        if not torch.cuda.is_available():
+            raise ValueError(f"--device cuda: torch {torch.__version__} sees no GPU")
+        if not build_info()["cuda"]:
+            raise ValueError("--device cuda: this build of fastctr has no CUDA kernels")
+        torch.set_float32_matmul_precision("high")  # conv1d has TF32 by default, so every contender gets it
+    return Settings(
+        torch.device(args.device), getattr(torch, args.dtype), args.compile, 3 if args.quick else 7
+    )
+
+
+def _measure(cases: list[Case], settings: Settings, show: bool) -> tuple[Record, list[Record]]:
+    _status("measuring this machine's copy bandwidth and matrix rate")
+    machine, records = describe_machine(settings), []
+    _status("")
+    if show:
+        print(_report.text_heading(machine), flush=True)
+    for number, case in enumerate(cases, 1):
+        title = f"[{number}/{len(cases)}] {case}"
+        _status(title)
+        with within_free_memory(settings.device):
+            record = unless_out_of_memory(partial(run_case, case, settings, machine, partial(_status, title)))
+        _status("")
+        if record is None:
+            raise ValueError(f"{case} does not fit in memory: choose a smaller --batch")
+        records.append(record)
+        if show:
+            print(_report.text_case(record), flush=True)
+    return machine, records
+
+
+def _status(title: str, stage: str = "") -> None:
+    """Progress: on a terminal one line, rewritten at each stage, and in a log a line for each title."""
+    if sys.stderr.isatty():
+        line = f"{title}: {stage}" if stage else title
+        print(
+            f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True
+        )
+    elif title and not stage:
+        print(title, file=sys.stderr, flush=True)

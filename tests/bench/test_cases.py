@@ -1,0 +1,29 @@
+from fastctr.bench._cases import select
+from fastctr.bench._table import TABLE
+
+
+def test_the_default_is_every_config_of_the_table():
+    expected = [(row.name, config) for row in TABLE.values() for config in row.configs]
+    assert [(case.row.name, case.config) for case in select()] == expected
+    assert [case.config for case in select(first_only=True)] == [row.configs[0] for row in TABLE.values()]
+
+
+def test_a_value_goes_to_the_ops_that_have_its_key_and_equal_cases_run_once():
+    overrides = {
+        "batch": ["7", "70"],
+        "fields": ["3"],
+        "dim": ["2"],
+        "layers": ["4,6"],
+        "activation": ["None"],
+    }
+    assert list(map(str, select(["bi_interaction", "cin"], overrides))) == [
+        "bi_interaction 7x3x2",
+        "bi_interaction 70x3x2",
+        "cin 7x3x2 layers=4,6",
+        "cin 70x3x2 layers=4,6",
+    ]
+
+
+def test_values_take_the_kind_that_the_table_has():
+    (case,) = select(["cin"], {"layers": ["8"], "bias": ["true"], "activation": ["relu"]}, first_only=True)
+    assert case.config == TABLE["cin"].configs[0] | {"layers": (8,), "bias": True, "activation": "relu"}

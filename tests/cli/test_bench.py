@@ -1,0 +1,127 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import fastctr
+from fastctr.bench import _measure, _run
+from fastctr.bench._table import TABLE
+from fastctr.cli import main
+
+TINY = ["--quick", "--batch", "6", "--fields", "4", "--dim", "3"]
+
+
+@pytest.fixture(autouse=True)
+def _short_measurements(monkeypatch):
+    monkeypatch.setattr(_measure, "_TURN", 0)
+    monkeypatch.setattr(_run, "copy_bandwidth", lambda device, rounds: 1e10)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_every_op_is_checked_measured_and_shown_again_from_its_json(tmp_path, capsys):
+    saved = tmp_path / "new" / "results.json"
+    assert main(["bench", *TINY, "--threads", "1", "--json", str(saved)]) == 0
+    text, progress = capsys.readouterr()
+    assert max(map(len, text.splitlines())) <= 100
+    assert f"[{len(TABLE)}/{len(TABLE)}]" in progress
+
+    report = json.loads(saved.read_text())
+    assert report["machine"]["threads"] == 1
+    assert [case["op"] for case in report["cases"]] == list(TABLE)
+    for case in report["cases"]:
+        assert case["right"]
+        assert case["config"]["batch"] == 6
+        assert list(case["contenders"]) == ["fastctr", "usual", *["tuned"] * bool(TABLE[case["op"]].tuned)]
+        assert all(value > 0 for result in case["contenders"].values() for value in result.values())
+
+    assert main(["bench", "--load", str(saved)]) == 0
+    assert capsys.readouterr().out == text
+    assert main(["bench", "--load", str(saved), "--markdown"]) == 0
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+    assert len(rows) == 2 + len(TABLE)
+    assert len({row.count("|") for row in rows}) == 1
+
+
+def test_the_chart_is_redrawn_the_same_from_json(tmp_path):
+    pytest.importorskip("matplotlib")
+    saved, first, second = (tmp_path / name for name in ("r.json", "first.png", "second.png"))
+    assert main(["bench", "cin", *TINY, "--json", str(saved), "--chart", str(first)]) == 0
+    assert main(["bench", "--load", str(saved), "--chart", str(second)]) == 0
+    assert first.read_bytes().startswith(b"\x89PNG")
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_compile_adds_each_rival_and_never_the_op(monkeypatch, capsys):
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda function, dynamic: compiled.append(function) or function)
+    assert main(["bench", "pairwise_inner", *TINY, "--compile"]) == 0
+    assert compiled == [TABLE["pairwise_inner"].usual, TABLE["pairwise_inner"].tuned]
+    assert "compiled tuned" in capsys.readouterr().out
+
+
+def test_a_wrong_op_fails_and_is_not_timed(monkeypatch, capsys):
+    monkeypatch.setattr(fastctr.ops, "bi_interaction", lambda x: x.sum(1))
+    assert main(["bench", "bi_interaction", "pairwise_inner", *TINY]) == 1
+    text, errors = capsys.readouterr()
+    assert "WRONG" in text
+    assert text.count("step ms") == 1
+    assert "wrong results from bi_interaction 6x4x3\n" in errors
+
+
+def test_a_rival_out_of_memory_is_reported(monkeypatch, capsys):
+    greedy = dataclasses.replace(TABLE["pairwise_inner"], usual=lambda x, diagonal: torch.empty(2**55))
+    monkeypatch.setitem(TABLE, "pairwise_inner", greedy)
+    assert main(["bench", "pairwise_inner", *TINY]) == 0
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line.startswith("  ")}
+    assert "out of memory" in lines["usual"]
+    assert "out of memory" not in lines["tuned"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("cinn", "there is no op 'cinn'; the ops are bi_interaction, "),
+        ("--batch 0", "--batch of bi_interaction must be a positive integer, got '0'"),
+        ("cin --layers 8-8", "--layers of cin must be positive integers separated by commas"),
+        ("cin --activation tanh", "must be relu or none, got 'tanh'"),
+        ("cin --layers 3,3 --split-half true", "even number of maps"),
+        ("bi_interaction --width 8", "--width does not apply to bi_interaction"),
+        ("bi_interaction --batch 10000000000000", "does not fit in memory"),
+        ("--threads 0", "--threads must be at least 1"),
+        ("--json .", "is a folder"),
+        ("--load missing.json", "missing.json"),
+        ("--load other.json", "other.json is not a report"),
+        ("cin --load other.json", "takes no ops"),
+    ],
+)
+def test_bad_input_is_named(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.json").write_text("[]")
+    assert main(["bench", *arguments.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_cuda_without_a_gpu(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert main(["bench", "--device", "cuda"]) == 2
+    assert "sees no GPU" in capsys.readouterr().err
+
+
+def test_only_the_chart_needs_the_extra(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["bench", "--chart", str(tmp_path / "chart.png")]) == 2
+    assert 'pip install "fastctr[bench]"' in capsys.readouterr().err
+    assert main(["bench", "bi_interaction", *TINY]) == 0
+
+
+def test_python_dash_m_passes_the_status_on():
+    done = subprocess.run(
+        [sys.executable, "-m", "fastctr", "bench", "nothing"], capture_output=True, text=True
+    )
+    assert done.returncode == 2
+    assert "there is no op 'nothing'" in done.stderr
