@@ -60,23 +60,12 @@ struct Stack {
     op.set('M', columns);
   }
 
-  template <class Void>
-  Void* skip(Void* data, int64_t elements) const {
-    using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
-    return data ? static_cast<Byte*>(data) + elements * size_of(op.dtype()) : nullptr;
-  }
-
-  template <class View>
-  View skip(View view, int64_t elements) const {
-    return {skip(view.data, elements), view.stride};
-  }
-
   int64_t weight_offset(const Layer& layer, const Part& part) const {
     return part.first * layer.in_maps * op['F'];
   }
 
   CinLayer describe(const Layer& layer, const Part& part, Input hidden) const {
-    const void* weight = skip(layer.weight, weight_offset(layer, part));
+    const void* weight = op.skip(layer.weight, weight_offset(layer, part));
     return {op.dtype(), op['B'], layer.in_maps, op['F'], op['D'], part.count, relu, hidden, x, weight};
   }
 };
@@ -88,12 +77,12 @@ Tensors forward(const Tensor& x, const Tensors& weights, const Tensors& biases, 
   const Output result = op.output("BM");
   Input hidden;
   for (const Layer& layer : stack.layers) {
-    op.set('S', layer.saved_maps);
-    const Output maps = op.output_if(layer.saved_maps > 0, "BSD");
+    if (layer.saved_maps) op.set('S', layer.saved_maps);
+    const Output maps = op.output_if(layer.saved_maps, "BSD");
     for (const Part& part : layer.parts) {
-      op.run(CinLayerForward{stack.describe(layer, part, hidden), stack.skip(layer.bias, part.first),
-                             relu || part.goes_on ? stack.skip(maps, part.first * op['D']) : Output{},
-                             part.column ? stack.skip(result, *part.column) : Output{}});
+      op.run(CinLayerForward{stack.describe(layer, part, hidden), op.skip(layer.bias, part.first),
+                             relu || part.goes_on ? op.skip(maps, part.first * op['D']) : Output{},
+                             part.column ? op.skip(result, *part.column) : Output{}});
     }
     hidden = maps;
   }
@@ -135,15 +124,15 @@ Tensors backward(const Tensor& grad, const Tensor& x, const Tensors& weights, co
     const std::optional<Tensor> grad_hidden = l > lowest ? std::optional(op.temporary("BKD")) : std::nullopt;
     for (const Part& part : layer.parts) {
       CinLayerBackward call{stack.describe(layer, part, l > 0 ? maps[l - 1] : Input{})};
-      if (relu) call.maps = stack.skip(maps[l], part.first * op['D']);
+      if (relu) call.maps = op.skip(maps[l], part.first * op['D']);
       if (part.goes_on) call.grad_maps = data_of(*grad_onward);
-      if (part.column) call.grad_pooled = stack.skip(grad_result, *part.column);
+      if (part.column) call.grad_pooled = op.skip(grad_result, *part.column);
       if (grad_hidden) call.grad_hidden = data_of(*grad_hidden);
       call.grad_x = grad_x;
       call.add_to_hidden = part.first > 0;
       call.add_to_x = std::exchange(x_started, true);
-      call.grad_weight = stack.skip(grad_parameters[l], stack.weight_offset(layer, part));
-      call.grad_bias = stack.skip(grad_parameters[depth + l], part.first);
+      call.grad_weight = op.skip(grad_parameters[l], stack.weight_offset(layer, part));
+      call.grad_bias = op.skip(grad_parameters[depth + l], part.first);
       op.run(call);
     }
     grad_onward = grad_hidden;

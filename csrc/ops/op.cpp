@@ -2,8 +2,6 @@
 
 #include <torch/csrc/stable/ops.h>
 
-#include <stdexcept>
-
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
@@ -99,14 +97,17 @@ void Op::require_count(const char* name, size_t count, size_t expected) const {
   fail(name + (" must have " + std::to_string(expected)) + " entries, got " + std::to_string(count));
 }
 
-void Op::check(std::string_view name, const Tensor& tensor, std::string_view shape) {
+void Op::check(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind) {
   const auto mismatch = [&](const std::string& expected, const std::string& got) {
     fail(std::string(name) + " must be " + expected + ", got " + got);
   };
   if (tensor.is_cpu() != lead_.is_cpu() || tensor.get_device_index() != device_index_) {
     mismatch("on " + device_name(lead_) + " like " + lead_name_, device_name(tensor));
   }
-  if (tensor.scalar_type() != lead_.scalar_type()) {
+  if (kind == indices) {
+    // The Python wrapper has widened int32.
+    if (tensor.scalar_type() != ScalarType::Long) mismatch("int32 or int64", dtype_name(tensor));
+  } else if (tensor.scalar_type() != lead_.scalar_type()) {
     mismatch(dtype_name(lead_) + " like " + lead_name_, dtype_name(tensor));
   }
 
@@ -116,7 +117,6 @@ void Op::check(std::string_view name, const Tensor& tensor, std::string_view sha
   for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
     if ((*this)[shape[axis]] == kUnset) set(shape[axis], sizes[axis]);
     fits = (*this)[shape[axis]] == sizes[axis];
-    empty_ |= sizes[axis] == 0;
   }
   if (fits) return;
   const auto spell = [&](char axis) {
@@ -131,14 +131,14 @@ const Tensor& Op::contiguous_copy(const Tensor& tensor) {
   return copies_.emplace_back(torch::stable::contiguous(tensor));
 }
 
-Input Op::input(std::string_view name, const Tensor& tensor, std::string_view shape) {
-  check(name, tensor, shape);
+Input Op::input(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind) {
+  check(name, tensor, shape, kind);
   const Tensor& dense = dense_from(tensor, 1) ? tensor : contiguous_copy(tensor);
   return {dense.const_data_ptr(), (*this)[shape[0]] > 1 ? dense.stride(0) : dense.numel()};
 }
 
-const void* Op::parameter(std::string_view name, const Tensor& tensor, std::string_view shape) {
-  check(name, tensor, shape);
+const void* Op::parameter(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind) {
+  check(name, tensor, shape, kind);
   return (dense_from(tensor, 0) ? tensor : contiguous_copy(tensor)).const_data_ptr();
 }
 
@@ -158,18 +158,19 @@ Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
   return tensor;
 }
 
-Tensor Op::temporary(std::string_view shape) {
+Tensor Op::temporary(std::string_view shape, Fill fill) {
   std::array<int64_t, kMaxRank> sizes;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     sizes.at(axis) = (*this)[shape[axis]];
-    empty_ |= sizes[axis] == 0;
   }
   Tensor tensor = empty(sizes.data(), std::ssize(shape), torch_dtype_);
-  if (empty_) torch::stable::zero_(tensor);
+  if (empty_ || fill == zeroed) torch::stable::zero_(tensor);
   return tensor;
 }
 
-Output Op::output(std::string_view shape) { return data_of(outputs_.emplace_back(temporary(shape))); }
+Output Op::output(std::string_view shape, Fill fill) {
+  return data_of(outputs_.emplace_back(temporary(shape, fill)));
+}
 
 Output data_of(const Tensor& tensor) { return {tensor.mutable_data_ptr(), tensor.stride(0)}; }
 

@@ -12,8 +12,8 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <array>
-#include <initializer_list>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,25 +30,43 @@ using Wanted = std::vector<bool>;
 // use a letter sets its size, and later ones must agree.
 class Op final : public Runtime {
  public:
+  enum Kind { numbers, indices };  // an argument has the op's dtype, or is int64
+  enum Fill { unfilled, zeroed };
+
   // `lead` sets the dtype and the device.
   Op(const char* name, const char* lead_name, const Tensor& lead, bool allow_tf32 = false);
 
   DType dtype() const { return dtype_; }
   int64_t operator[](char axis) const { return sizes_[axis - 'A']; }
-  void set(char axis, int64_t size) { sizes_[axis - 'A'] = size; }
+  void set(char axis, int64_t size) {
+    sizes_[axis - 'A'] = size;
+    empty_ |= size == 0;
+  }
   void forget(char axis) { set(axis, kUnset); }
 
   // Check an argument and give its data, copied only if its layout demands it.
-  Input input(std::string_view name, const Tensor& tensor, std::string_view shape);
-  const void* parameter(std::string_view name, const Tensor& tensor, std::string_view shape);
+  Input input(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind = numbers);
+  const void* parameter(std::string_view name, const Tensor& tensor, std::string_view shape,
+                        Kind kind = numbers);
 
   // Allocate a contiguous tensor: one that the op returns, or one that lives as long as the caller keeps it.
-  Output output(std::string_view shape);
+  Output output(std::string_view shape, Fill fill = unfilled);
   Output output_if(bool wanted, std::string_view shape) { return wanted ? output(shape) : Output{}; }
-  Tensor temporary(std::string_view shape);
+  Tensor temporary(std::string_view shape, Fill fill = unfilled);
   Tensors outputs() { return std::move(outputs_); }
 
-  // Kernels never see an empty tensor. With one among the arguments, the outputs are zeros instead.
+  // A pointer or a view, moved on by some elements. Null stays null.
+  template <class Void>
+  Void* skip(Void* data, int64_t elements) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+    return data ? static_cast<Byte*>(data) + elements * size_of(dtype_) : nullptr;
+  }
+  template <class View>
+  View skip(View view, int64_t elements) const {
+    return {skip(view.data, elements), view.stride};
+  }
+
+  // Kernels never see an empty tensor. Once an axis has size zero, the outputs are zeros instead.
   template <class Call>
   void run(const Call& call) {
     if (!empty_) fastctr::run(call, *this);
@@ -66,7 +84,7 @@ class Op final : public Runtime {
   static constexpr int64_t kUnset = -1;
 
   void* allocate(int64_t bytes) override;
-  void check(std::string_view name, const Tensor& tensor, std::string_view shape);
+  void check(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind);
   Tensor empty(const int64_t* sizes, int64_t rank, int32_t dtype) const;
   const Tensor& contiguous_copy(const Tensor& tensor);
 

@@ -2,7 +2,25 @@
 
 from .bi_interaction import BiInteraction
 from .cin import CIN, CINLayer
+from .cross import Cross
+from .factorized_inner import FactorizedInner
+from .field_aware_inner import FieldAwareInner
+from .graph_propagate import GraphPropagate
 from .outer_projection import OuterProjection
+from .pairwise_attention import PairwiseAttention
+from .pairwise_bilinear import PairwiseBilinear
 from .pairwise_inner import PairwiseInner
 
-__all__ = ["CIN", "BiInteraction", "CINLayer", "OuterProjection", "PairwiseInner"]
+__all__ = [
+    "CIN",
+    "BiInteraction",
+    "CINLayer",
+    "Cross",
+    "FactorizedInner",
+    "FieldAwareInner",
+    "GraphPropagate",
+    "OuterProjection",
+    "PairwiseAttention",
+    "PairwiseBilinear",
+    "PairwiseInner",
+]

@@ -20,6 +20,7 @@ ShapeRule = Callable[..., list[list[int]]]
 
 _library = torch.library.Library("fastctr", "FRAGMENT")
 _warned_devices: set[str] = set()
+_is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under autograd.grad(is_grads_batched=True)
 
 
 class _Mode(threading.local):
@@ -54,23 +55,24 @@ def _tensors(args: Arguments) -> list[Tensor]:
 def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> list[Any]:
     """The arguments with each one of `kind` replaced by the next of `values`."""
     return [
-        next(values) if isinstance(arg, kind) else _replace(arg, values, kind) if isinstance(arg, list) else arg
+        next(values)
+        if isinstance(arg, kind)
+        else _replace(arg, values, kind)
+        if isinstance(arg, list)
+        else arg
         for arg in args
     ]
 
 
-def _autocast(tensors: list[Tensor], device_type: str) -> list[Tensor]:
-    if not _autocast_enabled(device_type):
-        return tensors
-    dtype = torch.get_autocast_dtype(device_type)
-    return [t.to(dtype) if t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors]
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """The dtype of the autocast region that holds on the tensor's device, if one does."""
+    device = tensor.device.type
+    return (
+        torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+    )
 
 
-def _autocast_enabled(device_type: str) -> bool:
-    return device_type != "meta" and torch.is_autocast_enabled(device_type)
-
-
-def _transformed() -> bool:
+def transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode AD is at work. The kernels have rules for neither."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
@@ -88,52 +90,64 @@ def _lacks_kernels(tensor: Tensor) -> bool:
 class FusedOp:
     """`fastctr::name` and `fastctr::name_backward`, called as one differentiable function.
 
-    The three functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks the
-    arguments and gives the shapes of the result and of the tensors saved for the backward. `grad_shapes` is for
-    an op that returns some gradient in a shape that only broadcasts to its input's.
+    Both functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks the
+    arguments, and gives the shapes of the result and of the tensors saved for the backward. The first `results`
+    of those are returned and differentiable; if that is more than one, the result is a tuple.
+
+    An op that departs from the usual overrides `cast`, `gradients` or `grad_shapes`.
     """
 
-    def __init__(
-        self,
-        name: str,
-        reference: Callable[..., Tensor],
-        shapes: ShapeRule,
-        grad_shapes: ShapeRule | None = None,
-    ) -> None:
+    def __init__(self, name: str, reference: Callable[..., Any], shapes: ShapeRule, results: int = 1) -> None:
         self.forward = getattr(torch.ops.fastctr, name).default
         self.backward = getattr(torch.ops.fastctr, f"{name}_backward").default
-        self.reference, self.shapes, self.grad_shapes = reference, shapes, grad_shapes
+        self.reference, self.shapes, self.results = reference, shapes, results
         self.node = type(name.title().replace("_", ""), (_Node,), {})  # names the grad_fn
         torch.library.register_fake(self.forward, self._fake_forward, lib=_library)
         torch.library.register_fake(self.backward, self._fake_backward, lib=_library)
         _library.impl(name, self._autograd_kernel, "Autograd")
 
-    def __call__(self, *args: Any) -> Tensor:
+    def __call__(self, *args: Any) -> Any:
         tensors = _tensors(args)
         if not tensors:  # torch.fx proxies, or a mistake that the dispatcher will name
-            return self.forward(*args)[0]
-        if torch._C._is_any_autocast_enabled():
-            tensors = _autocast(tensors, tensors[0].device.type)
+            return self._result(self.forward(*args))
+        if torch._C._is_any_autocast_enabled() and (dtype := autocast_dtype(tensors[0])):
+            tensors = self.cast(tensors, dtype)
             args = tuple(_replace(args, iter(tensors)))
         tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
         if (
             _mode.reference
-            or _transformed()
+            or transformed()
             or _lacks_kernels(tensors[0])
             or (tracing and torch.onnx.is_in_onnx_export())
         ):
             return self.run_reference(args)
-        if tracing:
-            return self.forward(*args)[0]
-        return self._run_kernel(args, tensors)[0]
+        return self._result(self.forward(*args) if tracing else self._run_kernel(args, tensors))
 
-    def run_reference(self, args: Arguments) -> Tensor:
+    def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
+        """The tensor arguments in an autocast region of `dtype`."""
+        return [t.to(dtype) if t.is_floating_point() and t.dtype != torch.float64 else t for t in tensors]
+
+    def gradients(
+        self, grad: Tensor, args: Arguments, saved: list[Tensor], wanted: Sequence[bool]
+    ) -> list[Tensor]:
+        """The wanted gradients. Those that came in for any further results are at the end of `saved`."""
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.backward(grad, *args, saved, wanted)
+
+    def grad_shapes(self, args: Arguments, saved: list[Tensor]) -> list[Sequence[int]]:
+        """The shape in which the backward op gives the gradient of each tensor argument."""
+        return [t.shape for t in _tensors(args)]
+
+    def run_reference(self, args: Arguments) -> Any:
         self.shapes(*args)
-        device_type = _tensors(args)[0].device.type
-        if not _autocast_enabled(device_type):
+        lead = _tensors(args)[0]
+        if not autocast_dtype(lead):
             return self.reference(*args)
-        with torch.autocast(device_type, enabled=False):  # the arguments are cast already
+        with torch.autocast(lead.device.type, enabled=False):  # the arguments are cast already
             return self.reference(*args)
+
+    def _result(self, outputs: Sequence[Tensor]) -> Any:
+        return outputs[0] if self.results == 1 else tuple(outputs[n] for n in range(self.results))
 
     def _run_kernel(self, args: Arguments, tensors: list[Tensor]) -> Sequence[Tensor]:
         if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
@@ -146,15 +160,17 @@ class FusedOp:
         if forward_ad._current_level >= 0 and any(
             forward_ad.unpack_dual(t).tangent is not None for t in _tensors(args)
         ):
-            raise NotImplementedError(f"forward-mode AD works through fastctr.ops, not through {self.forward}")
+            raise NotImplementedError(
+                f"forward-mode AD works through fastctr.ops, not through {self.forward}"
+            )
         return list(self._run_kernel(args, _tensors(args)))
 
     def _fake_forward(self, *args: Any) -> list[Tensor]:
         return [_tensors(args)[0].new_empty(shape) for shape in self.shapes(*args)]
 
     def _fake_backward(self, grad: Tensor, *rest: Any) -> list[Tensor]:
-        *args, _saved, wanted = rest
-        shapes = self.grad_shapes(*args) if self.grad_shapes else [list(t.shape) for t in _tensors(args)]
+        *args, saved, wanted = rest
+        shapes = self.grad_shapes(args, saved)
         return [grad.new_empty(shape) for shape, want in zip(shapes, wanted, strict=True) if want]
 
 
@@ -168,41 +184,41 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, op: FusedOp, args: Arguments, *tensors: Tensor) -> tuple[Tensor, ...]:
         with torch._C._AutoDispatchBelowAutograd():
-            result, *saved = op.forward(*args)
+            outputs = op.forward(*args)
         ctx.op, ctx.slots = op, _replace(args, iter(_Slot, None))
-        ctx.save_for_backward(*tensors, *saved)
-        ctx.mark_non_differentiable(*saved)
-        ctx.set_materialize_grads(False)
-        return result, *saved
+        ctx.save_for_backward(*tensors, *outputs[1:])
+        if len(outputs) > 1:
+            ctx.mark_non_differentiable(*outputs[op.results :])
+            ctx.set_materialize_grads(False)
+        return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-        op, wanted = ctx.op, ctx.needs_input_grad[2:]
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        op, wanted, kept = ctx.op, ctx.needs_input_grad[2:], ctx.saved_tensors
+        args = _replace(ctx.slots, iter(kept), _Slot)
+        grad, further = grads[0], [g for g in grads[1:] if g is not None]
         if grad is None:
-            return (None,) * len(ctx.needs_input_grad)
-        kept = ctx.saved_tensors
-        tensors, saved = kept[: len(wanted)], kept[len(wanted) :]
-        args = _replace(ctx.slots, iter(tensors), _Slot)
-        if torch.is_grad_enabled() or _transformed() or torch._C._functorch.is_legacy_batchedtensor(grad):
-            grads = iter(_reference_gradients(op, args, wanted, grad))
+            grad = kept[0].new_zeros(op.shapes(*args)[0])
+        if torch.is_grad_enabled() or transformed() or any(map(_is_batched, (grad, *further))):
+            found = iter(_reference_gradients(op, args, wanted, (grad, *further)))
         else:
-            with torch._C._AutoDispatchBelowAutograd():
-                grads = iter(op.backward(grad, *args, saved, wanted))
-        if op.grad_shapes:
-            return None, None, *(next(grads).expand_as(t) if w else None for t, w in zip(tensors, wanted))
-        return None, None, *(next(grads) if want else None for want in wanted)
+            found = iter(op.gradients(grad, args, [*kept[len(wanted) :], *further], wanted))
+        return None, None, *[next(found) if want else None for want in wanted]
 
 
-def _reference_gradients(op: FusedOp, args: Arguments, wanted: Sequence[bool], grad: Tensor) -> Sequence[Tensor]:
-    """The wanted gradients, differentiable in turn.
+def _reference_gradients(
+    op: FusedOp, args: Arguments, wanted: Sequence[bool], grads: tuple[Tensor, ...]
+) -> Sequence[Tensor]:
+    """The wanted gradients from those of the first results, differentiable in turn.
 
     `torch.func.vjp` keeps the arguments apart, where `autograd.grad` would count a tensor passed twice double.
     """
     tensors = _tensors(args)
 
-    def of_wanted(*primals: Tensor) -> Tensor:
+    def of_wanted(*primals: Tensor) -> tuple[Tensor, ...]:
         chosen = iter(primals)
         merged = (next(chosen) if want else t for t, want in zip(tensors, wanted, strict=True))
-        return op.run_reference(_replace(args, merged))
+        result = op.run_reference(_replace(args, merged))
+        return result[: len(grads)] if op.results > 1 else (result,)
 
-    return torch.func.vjp(of_wanted, *(t for t, want in zip(tensors, wanted, strict=True) if want))[1](grad)
+    return torch.func.vjp(of_wanted, *(t for t, want in zip(tensors, wanted, strict=True) if want))[1](grads)

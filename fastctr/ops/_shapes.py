@@ -24,11 +24,13 @@ class Shapes:
         if lead.dtype not in _FLOATS:
             self.fail(f"{lead_name} must be float16, bfloat16, float32 or float64, got {_dtype_name(lead)}")
 
-    def check(self, name: str, tensor: Tensor, shape: str) -> None:
+    def check(self, name: str, tensor: Tensor, shape: str, indices: bool = False) -> None:
         lead = self.lead
         if tensor.device != lead.device:
             self.fail(f"{name} must be on {lead.device} like {self.lead_name}, got {tensor.device}")
-        if tensor.dtype != lead.dtype:
+        if indices and tensor.dtype != torch.int64:  # the public function has widened int32
+            self.fail(f"{name} must be int32 or int64, got {_dtype_name(tensor)}")
+        if not indices and tensor.dtype != lead.dtype:
             self.fail(f"{name} must be {_dtype_name(lead)} like {self.lead_name}, got {_dtype_name(tensor)}")
         known = dict(self.sizes)
         if tensor.dim() != len(shape) or any(

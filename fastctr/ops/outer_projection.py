@@ -1,7 +1,9 @@
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
 from ._precision import matmul_tf32
 from ._shapes import Shapes
 
@@ -30,8 +32,18 @@ def _shapes(x: Tensor, weight: Tensor, tf32: bool) -> list[list[int]]:
     return [shapes.of("BH"), shapes.of("BD")]
 
 
-def _grad_shapes(x: Tensor, weight: Tensor, tf32: bool) -> list[list[int]]:
-    return [[x.shape[0], 1, x.shape[2]], list(weight.shape)]
+class _OuterProjection(FusedOp):
+    """All fields have the same gradient. The kernel writes it once, and autograd gets it expanded."""
+
+    def gradients(
+        self, grad: Tensor, args: Arguments, saved: list[Tensor], wanted: Sequence[bool]
+    ) -> list[Tensor]:
+        grads = super().gradients(grad, args, saved, wanted)
+        return [grads[0].expand_as(args[0]), *grads[1:]] if wanted[0] else grads
+
+    def grad_shapes(self, args: Arguments, saved: list[Tensor]) -> list[Sequence[int]]:
+        x, weight, _ = args
+        return [[x.shape[0], 1, x.shape[2]], weight.shape]
 
 
-_op = FusedOp("outer_projection", _reference, _shapes, _grad_shapes)
+_op = _OuterProjection("outer_projection", _reference, _shapes)

@@ -6,7 +6,25 @@ export and devices that have no kernel.
 
 from .bi_interaction import bi_interaction
 from .cin import cin, cin_layer
+from .cross import cross
+from .factorized_inner import factorized_inner
+from .field_aware_inner import field_aware_inner
+from .graph_propagate import graph_propagate
 from .outer_projection import outer_projection
+from .pairwise_attention import pairwise_attention
+from .pairwise_bilinear import pairwise_bilinear
 from .pairwise_inner import pairwise_inner
 
-__all__ = ["bi_interaction", "cin", "cin_layer", "outer_projection", "pairwise_inner"]
+__all__ = [
+    "bi_interaction",
+    "cin",
+    "cin_layer",
+    "cross",
+    "factorized_inner",
+    "field_aware_inner",
+    "graph_propagate",
+    "outer_projection",
+    "pairwise_attention",
+    "pairwise_bilinear",
+    "pairwise_inner",
+]
