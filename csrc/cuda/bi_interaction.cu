@@ -1,0 +1,98 @@
+// out[b] = sum over i < j of x[b,i] * x[b,j]
+// grad_x[b,i] = grad[b] * (sum over f of x[b,f] - x[b,i])
+//
+// Work is split as in fields.h. Up to 40 fields, the backward keeps x in registers and reads it once.
+#include "api/bi_interaction.h"
+
+#include "cuda/fields.h"
+
+namespace fastctr {
+namespace gpu {
+
+// The sum of some fields and of their pairs' products. Merging these avoids the cancellation in the square of
+// the sum less the sum of squares.
+template <class Real>
+struct PairSum {
+  Real sum = 0, pairs = 0;
+
+  FASTCTR_DEVICE void add(Real field) {
+    pairs += sum * field;
+    sum += field;
+  }
+  FASTCTR_DEVICE void merge(PairSum other) {
+    pairs += other.pairs + sum * other.sum;
+    sum += other.sum;
+  }
+};
+
+template <class T, int Run>
+struct BiForward {
+  using Walk = FieldWalk<T, Run>;
+  using Real = RealOf<T>;
+  static constexpr int kThreads = Walk::kThreads, kMinBlocks = Walk::kMinBlocks;
+  BiInteractionForward call;
+
+  FASTCTR_DEVICE void operator()() const {
+    const Walk walk(call.batch, call.fields, call.dim);
+    PairSum<Real> total[Run];
+    for (int64_t first = 0; first < walk.fields; first += Walk::kRound) {
+      typename Walk::Values values;
+      PairSum<Real> round[Run];
+      walk.read(values, call.x, first);
+      walk.each(first, [&](int i, int64_t) {
+#pragma unroll
+        for (int e = 0; e < Run; ++e) round[e].add(widen(values[i][e]));
+      });
+#pragma unroll
+      for (int e = 0; e < Run; ++e) total[e].merge(round[e]);
+    }
+    Vec<Real, Run> out;
+#pragma unroll
+    for (int e = 0; e < Run; ++e) {
+#pragma unroll
+      for (int mask = Walk::kRunsAWarp; mask < kLanes; mask *= 2) {
+        total[e].merge({exchange(total[e].sum, mask), exchange(total[e].pairs, mask)});
+      }
+      out[e] = call.fields > 1 ? total[e].pairs : 0;  // a lone field is in no pair, even if it is infinite
+    }
+    if (walk.leads()) walk.write(call.out, walk.column, out);
+  }
+};
+
+template <class T, int Run>
+struct BiBackward {
+  using Walk = FieldWalk<T, Run>;
+  static constexpr int kThreads = Walk::kThreads, kMinBlocks = Walk::kMinBlocks;
+  BiInteractionBackward call;
+
+  FASTCTR_DEVICE void operator()() const {
+    const Walk walk(call.batch, call.fields, call.dim);
+    Vec<T, Run> grad;
+    if (walk.fields > 0) grad = load<Run>(call.grad.sample<T>(walk.b) + walk.column);
+    typename Walk::Values values;
+    const auto sum = walk.sum(values, call.x);
+    for (int64_t first = 0; first < walk.fields; first += Walk::kRound) {
+      if (first > 0) walk.read(values, call.x, first);
+      walk.each(first, [&](int i, int64_t offset) {
+        Vec<RealOf<T>, Run> result;
+#pragma unroll
+        for (int e = 0; e < Run; ++e) result[e] = widen(grad[e]) * (sum[e] - widen(values[i][e]));
+        walk.write(call.grad_x, offset, result);
+      });
+    }
+  }
+};
+
+}  // namespace gpu
+
+template <>
+void run(const BiInteractionForward& call, Runtime& runtime) {
+  gpu::walk_fields<gpu::BiForward>(call, {call.x, call.out}, runtime);
+}
+
+template <>
+void run(const BiInteractionBackward& call, Runtime& runtime) {
+  gpu::walk_fields<gpu::BiBackward>(call, {call.x, call.grad, call.grad_x}, runtime);
+}
+
+}  // namespace fastctr

@@ -1,0 +1,131 @@
+// The four storage types, the type that each is summed in, and vector access to them.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <type_traits>
+
+#include "api/call.h"
+
+#define FASTCTR_DEVICE __device__ __forceinline__
+
+namespace fastctr::gpu {
+
+using Half = __half;
+using BFloat = __nv_bfloat16;
+
+template <class T>
+using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class T>
+inline constexpr DType kDType = std::is_same_v<T, Half>     ? DType::f16
+                                : std::is_same_v<T, BFloat> ? DType::bf16
+                                : std::is_same_v<T, float>  ? DType::f32
+                                                            : DType::f64;
+
+FASTCTR_DEVICE float widen(Half value) { return __half2float(value); }
+FASTCTR_DEVICE float widen(BFloat value) { return __bfloat162float(value); }
+FASTCTR_DEVICE float widen(float value) { return value; }
+FASTCTR_DEVICE double widen(double value) { return value; }
+
+template <class T>
+FASTCTR_DEVICE T narrow(RealOf<T> value) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return __float2half_rn(value);
+  } else if constexpr (std::is_same_v<T, BFloat>) {
+    return __float2bfloat16_rn(value);
+  } else {
+    return value;
+  }
+}
+
+template <class To, class From>
+FASTCTR_DEVICE To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else {
+    return narrow<To>(widen(value));
+  }
+}
+
+// `limit`, or as much of it as `left` has room for.
+FASTCTR_HOST_DEVICE constexpr int at_most(int limit, int64_t left) {
+  return left < limit ? static_cast<int>(left) : limit;
+}
+
+// N elements that move in one instruction, or in one for each 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
+  T v[N];
+
+  FASTCTR_DEVICE T& operator[](int i) { return v[i]; }
+  FASTCTR_DEVICE const T& operator[](int i) const { return v[i]; }
+};
+
+// The elements in 16 bytes.
+template <class T>
+inline constexpr int kWidest = 16 / sizeof(T);
+
+template <int N, class T>
+FASTCTR_DEVICE Vec<T, N> load(const T* source) {
+  return *reinterpret_cast<const Vec<T, N>*>(source);
+}
+
+template <int N, class T>
+FASTCTR_DEVICE void store(T* target, const Vec<T, N>& values) {
+  *reinterpret_cast<Vec<T, N>*>(target) = values;
+}
+
+// Whether rows that start at `data`, `stride` elements apart, can be accessed n at a time. n is a power of
+// two.
+template <class T>
+FASTCTR_HOST_DEVICE bool aligned(const T* data, int64_t stride, int n) {
+  return ((reinterpret_cast<std::uintptr_t>(data) / sizeof(T) | stride) & (n - 1)) == 0;
+}
+
+template <class T>
+struct Tag {
+  using type = T;
+};
+
+// Host: calls `body` with the Tag of a dtype.
+template <class Body>
+void with_type(DType dtype, Body body) {
+  switch (dtype) {
+    case DType::f16:
+      return body(Tag<Half>{});
+    case DType::bf16:
+      return body(Tag<BFloat>{});
+    case DType::f32:
+      return body(Tag<float>{});
+    case DType::f64:
+      return body(Tag<double>{});
+  }
+}
+
+// Device: the same, among the types that `Held` can stand for. A float may come from or go to 16 bits. This
+// branch at a kernel's edges saves compiling its main loop once for each storage type.
+template <class Held, class Body>
+FASTCTR_DEVICE void with_storage([[maybe_unused]] DType dtype, Body body) {
+  if constexpr (std::is_same_v<Held, float>) {
+    if (dtype == DType::f16) return body(Tag<Half>{});
+    if (dtype == DType::bf16) return body(Tag<BFloat>{});
+  }
+  body(Tag<Held>{});
+}
+
+template <class Real>
+FASTCTR_DEVICE Real read_as(const void* data, DType dtype, int64_t index) {
+  Real value;
+  with_storage<Real>(dtype, [&]<class T>(Tag<T>) { value = widen(static_cast<const T*>(data)[index]); });
+  return value;
+}
+
+template <class Real>
+FASTCTR_DEVICE void write_as(void* data, DType dtype, int64_t index, Real value) {
+  with_storage<Real>(dtype, [&]<class T>(Tag<T>) { static_cast<T*>(data)[index] = narrow<T>(value); });
+}
+
+}  // namespace fastctr::gpu

@@ -1,0 +1,30 @@
+// sum[b] = sum over f of x[b,f], split as in fields.h. The rest of the op is a CIN layer.
+#include "api/outer_projection.h"
+
+#include "cuda/fields.h"
+
+namespace fastctr {
+namespace gpu {
+
+template <class T, int Run>
+struct SumFields {
+  using Walk = FieldWalk<T, Run>;
+  static constexpr int kThreads = Walk::kThreads, kMinBlocks = Walk::kMinBlocks;
+  FieldSum call;
+
+  FASTCTR_DEVICE void operator()() const {
+    const Walk walk(call.batch, call.fields, call.dim);
+    typename Walk::Values values;
+    const auto sum = walk.sum(values, call.x);
+    if (walk.leads()) walk.write(call.sum, walk.column, sum);
+  }
+};
+
+}  // namespace gpu
+
+template <>
+void run(const FieldSum& call, Runtime& runtime) {
+  gpu::walk_fields<gpu::SumFields>(call, {call.x, call.sum}, runtime);
+}
+
+}  // namespace fastctr

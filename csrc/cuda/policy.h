@@ -1,0 +1,23 @@
+// Which units multiply: the tensor cores where the dtype, the caller and the device allow, else FMA.
+#pragma once
+
+#include "cuda/fma.h"
+#include "cuda/launch.h"
+#include "cuda/wmma.h"
+
+namespace fastctr::gpu {
+
+// Calls `body` with the policy for a dtype. `WideRange` is for products whose operands are sums that could
+// overflow float16: they take TF32, which has float16's precision and float32's range.
+template <bool WideRange = false, class Body>
+void with_math(DType dtype, const Runtime& runtime, Body body) {
+  if (dtype == DType::f64) return body(Fma<double>{});
+  if constexpr (!WideRange) {
+    if (dtype == DType::f16) return body(Wmma<Half>{});
+  }
+  if ((dtype == DType::f32 && !runtime.tf32) || !runs_sm80_code()) return body(Fma<float>{});
+  if (dtype == DType::bf16) return body(Wmma<BFloat>{});
+  body(Wmma<float>{});
+}
+
+}  // namespace fastctr::gpu
