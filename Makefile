@@ -8,20 +8,38 @@ SETUP := $(VENV)/.installed
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 endif
 
-.PHONY: build test
+.PHONY: build test lint sanitize
 
 $(VENV)/.installed: pyproject.toml
 	python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet "$(TORCH)" numpy ninja pybind11 "setuptools>=77"
-	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m pip install --quiet --no-build-isolation --editable ".[dev]"
 	touch $@
 
 build: $(SETUP)
 	$(PYTHON) setup.py --quiet build_ext --inplace
 
+# Passive, or idle OpenMP threads spin on the cores that the other test processes need.
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest --quiet --numprocesses=auto --maxprocesses=4
+
 test: build
-	$(PYTHON) -m pytest
+	$(PYTEST) $(ARGS)
+
+lint: $(SETUP)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu' | xargs clang-format --dry-run --Werror
+
+# The kernel tests on a second copy of the package, built with AddressSanitizer and UBSan. Its 16-lane code runs
+# on any AVX2 processor. Python is not instrumented, so the runtime is preloaded, with the library it intercepts.
+SANITIZED := build/sanitize
+sanitize: $(SETUP)
+	FASTCTR_SANITIZE=1 FASTCTR_AVX512_ON_AVX2=1 FASTCTR_CUDA=0 LDFLAGS=-fsanitize=address,undefined \
+	  $(PYTHON) setup.py --quiet build --build-lib $(SANITIZED)/lib build_ext --build-temp $(SANITIZED)/temp
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 UBSAN_OPTIONS=print_stacktrace=1 \
+	  $(PYTEST) tests/ops -m kernel --capture=sys --library-in=$(SANITIZED)/lib $(ARGS)
 
 .PHONY: demo bench
 
@@ -31,3 +49,13 @@ demo: build
 
 bench: build
 	$(PYTHON) -m fastctr bench --compile --json benchmarks/results/cpu.json --chart benchmarks/results/cpu.png
+
+.PHONY: cuda-check gpu-check
+
+cuda-check: build
+	$(PYTHON) -m tools.cuda_check $(ARGS)
+
+# This one never sets up .venv, whose torch may have no CUDA: it takes the python3 that you have.
+gpu-check: PATH := $(if $(SETUP),$(patsubst $(CURDIR)/$(VENV)/bin:%,%,$(PATH)),$(PATH))
+gpu-check:
+	$(if $(SETUP),python3,$(PYTHON)) -m tools.gpu_check $(ARGS)

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import sys
+import sysconfig
 from pathlib import Path
 
 import pybind11
@@ -25,6 +27,11 @@ if platform.machine() == "x86_64":
     if os.environ.get("FASTCTR_AVX512_ON_AVX2") == "1":  # for tests: the 16-lane code on any AVX2 processor
         ISAS["avx512"] = AVX2
         BINDING.append("-DFASTCTR_AVX512_ON_AVX2")
+
+if os.environ.get("FASTCTR_SANITIZE") == "1":  # for `make sanitize`
+    SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
+    BINDING += [*SANITIZE, "-O0"]
+    KERNEL += [*SANITIZE, "-Og"]
 
 
 def sources(pattern: str) -> list[str]:
@@ -61,4 +68,36 @@ def cpu_library() -> Extension:
     )
 
 
-setup(ext_modules=[cpu_library()], cmdclass={"build_ext": Build})
+def cuda_libraries() -> list[Extension]:
+    home = cpp_extension.CUDA_HOME  # None unless torch has CUDA
+    possible = home is not None and Path(home, "bin", "nvcc").exists()
+    choice = os.environ.get("FASTCTR_CUDA") or str(int(possible))
+    if choice == "0":
+        return []
+    if choice != "1":
+        raise SystemExit(f"FASTCTR_CUDA must be 0 or 1, got {choice!r}")
+    if not possible:
+        raise SystemExit(
+            "FASTCTR_CUDA=1 needs a CUDA build of torch, and nvcc on PATH or in CUDA_HOME/bin: "
+            f"got torch {torch.__version__} and CUDA_HOME={home}"
+        )
+    if not torch.cuda.is_available() and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        os.environ["TORCH_CUDA_ARCH_LIST"] = "7.5;8.0;9.0+PTX"
+    flags = {
+        "cxx": [*BINDING, "-DFASTCTR_KEY=CUDA", "-DUSE_CUDA"],
+        "nvcc": ["-std=c++20", "-O2", "-Xcompiler=-fvisibility=hidden", *STABLE_ABI],
+    }
+    files = [*sources("cuda/*.cu"), *sources("ops/*.cpp")]
+    cuda = cpp_extension.CUDAExtension("fastctr._cuda", files, include_dirs=INCLUDE, extra_compile_args=flags)
+    cuda.libraries.remove("cudart")  # torch_cuda brings it, and not every nvcc has one where torch looks
+    return [cuda]
+
+
+# An editable install would compile in a temporary folder, and the next build would start again from nothing.
+OBJECTS = f"build/temp.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+
+setup(
+    ext_modules=[cpu_library(), *cuda_libraries()],
+    cmdclass={"build_ext": Build},
+    options={"build_ext": {"build_temp": OBJECTS}},
+)

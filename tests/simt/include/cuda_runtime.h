@@ -28,7 +28,7 @@ constexpr int warpSize = 32;
 
 // The runtime. A call that CUDA would refuse throws, so it cannot pass unseen.
 
-enum cudaError_t { cudaSuccess };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaDeviceAttr {
   cudaDevAttrComputeCapabilityMajor,
@@ -40,7 +40,9 @@ enum cudaDeviceAttr {
 };
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
-inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
+inline const char* cudaGetErrorString(cudaError_t error) {
+  return error ? "invalid configuration" : "no error";
+}
 
 inline cudaError_t cudaGetDevice(int* ordinal) {
   *ordinal = simt::device().ordinal;
@@ -63,6 +65,16 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
   simt::allow_shared(reinterpret_cast<const void*>(kernel), bytes);
+  return cudaSuccess;
+}
+
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
+  attributes->ptxVersion = simt::device().capability;
   return cudaSuccess;
 }
 

@@ -1,0 +1,28 @@
+"""A step of gpu-check passes only if its command does, and keeps its log whatever happens."""
+
+import sys
+
+import pytest
+
+from tools.gpu_check import Step
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (3, "failed with status 3")])
+def test_outcome(status, outcome):
+    code = f"import os, sys; print(os.environ['WORD'].upper(), file=sys.stderr); sys.exit({status})"
+    step = Step("step", [sys.executable, "-c", code], {"WORD": "hello"})
+    step.run(60)
+    assert step.outcome == outcome
+    assert "HELLO" in step.section()
+
+
+def test_a_step_that_hangs_is_stopped():
+    step = Step("step", [sys.executable, "-c", "import signal; signal.pause()"])
+    step.run(0.1)
+    assert step.outcome == "failed: out of time"
+
+
+def test_a_missing_tool_is_named():
+    step = Step("step", ["no-such-sanitizer"])
+    step.run(60)
+    assert step.outcome == "failed: no-such-sanitizer is not on PATH"

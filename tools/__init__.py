@@ -1,0 +1,1 @@
+"""The drivers behind `make cuda-check` and `make gpu-check`."""

@@ -1,0 +1,190 @@
+"""Checks the CUDA kernels on a machine with no GPU.
+
+nvcc      compiles every kernel for each architecture, lists its registers, and fails on a spill
+emulate   runs the emulator's own tests, then the op suite on the emulator
+
+With both, it also fails on a kernel that the suite never launched, or launched past its __launch_bounds__.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch.utils.cpp_extension import COMMON_NVCC_FLAGS
+
+ROOT = Path(__file__).resolve().parents[1]
+STAGES = ("nvcc", "emulate")
+ARCHITECTURES = (75, 80, 90)
+JOBS = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
+
+# What runs on each emulated device. sm_75 has the fallbacks, and sm_90 the most shared memory and blocks.
+SUITES = {
+    "sm_80": ["tests/simt", "tests/cuda", "tests/ops"],
+    "sm_75": ["tests/ops/test_values.py::test_edge_shapes"],
+    "sm_90": ["tests/ops/test_values.py::test_edge_shapes"],
+}
+
+NO_NVCC = """\
+nvcc is not on PATH. Install the CUDA toolkit, or just its compiler from PyPI:
+  pip install --target build/nvcc "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*"
+  export PATH=$PWD/build/nvcc/nvidia/cu13/bin:$PATH"""
+
+_USAGE = re.compile(
+    r"Compiling entry function '(?P<name>\w+)' for 'sm_(?P<arch>\d+)'.*?"
+    r"(?P<stack>\d+) bytes stack frame, "
+    r"(?P<stores>\d+) bytes spill stores, (?P<loads>\d+) bytes spill loads.*?"
+    r"Used (?P<registers>\d+) registers",
+    re.S,
+)
+_BOUND = re.compile(r"\.entry (\w+)\([^{]*?\.maxntid (\d+)")
+_EMPTY = re.compile(r"\.entry (\w+)\([^{]*\{\s*ret;\s*\}")
+
+
+@dataclass
+class Kernel:
+    registers: dict[int, int] = field(default_factory=dict)  # a thread, by architecture
+    spills: list[int] = field(default_factory=list)  # the architectures on which it does
+    stack_bytes: int = 0
+    max_threads: int = 1024  # by its __launch_bounds__
+    threads: int = 0  # this and the next: the most that a launch under emulation had
+    shared_bytes: int = 0
+
+
+Kernels = dict[str, Kernel]
+
+
+def short_name(demangled: str) -> str:
+    """The name and template arguments, on which nvcc and g++ agree."""
+    name = re.sub(
+        r"^void |\(anonymous namespace\)::|fastctr::(gpu::)?|nvcuda::wmma::precision::", "", demangled
+    )
+    depth = 0
+    for end, char in enumerate(name):
+        if char == "(" and depth == 0:
+            return name[:end]
+        depth += (char == "<") - (char == ">")
+    return name
+
+
+def _demangle(name: str) -> str:
+    return short_name(subprocess.check_output(["c++filt", name], text=True).strip())
+
+
+def compile_source(source: Path, architectures: Iterable[int] = ARCHITECTURES) -> Kernels:
+    """Compiles a file with the flags of a real build, and reads off what its kernels need."""
+    command = ["nvcc", "-std=c++20", *COMMON_NVCC_FLAGS, f"-I{ROOT / 'csrc'}", "--Werror=all-warnings"]
+    command += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(
+            [*command, "--resource-usage", "--keep", "-c", source], cwd=folder, capture_output=True, text=True
+        )
+        ptx = "".join(path.read_text() for path in Path(folder).glob("*.ptx"))
+    log = done.stdout + done.stderr
+    if done.returncode:
+        raise SystemExit(f"nvcc failed on {source}:\n{log}")
+    usages, bounds = list(_USAGE.finditer(log)), dict(_BOUND.findall(ptx))
+    if len(usages) != ptx.count(".entry "):
+        raise SystemExit(f"nvcc's account of {source} was not understood:\n{log}")
+    kernels: Kernels = defaultdict(Kernel)
+    for usage in usages:
+        kernel, arch = kernels[usage["name"]], int(usage["arch"])
+        kernel.registers[arch] = int(usage["registers"])
+        kernel.stack_bytes = max(kernel.stack_bytes, int(usage["stack"]))
+        kernel.max_threads = int(bounds.get(usage["name"], kernel.max_threads))
+        if int(usage["stores"]) or int(usage["loads"]):
+            kernel.spills.append(arch)
+    empty = _EMPTY.findall(ptx)  # such a kernel is there to be asked for its attributes, not to be launched
+    return {f"{source.stem}: {_demangle(name)}": k for name, k in kernels.items() if name not in empty}
+
+
+def compile_all() -> Kernels:
+    sources = sorted((ROOT / "csrc/cuda").glob("*.cu"), key=lambda path: -path.stat().st_size)
+    with ThreadPoolExecutor(JOBS) as pool:
+        return dict(sorted(item for kernels in pool.map(compile_source, sources) for item in kernels.items()))
+
+
+def emulate(kernels: Kernels) -> list[str]:
+    """Runs the suites and notes their launches in `kernels`. Gives the failures."""
+    launches = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        for device, tests in SUITES.items():
+            print(f"== the emulator, as {device}", flush=True)
+            settings = {
+                "FASTCTR_SIMT_DEVICE": device,
+                "FASTCTR_SIMT_LAUNCHES": folder,
+                "OMP_WAIT_POLICY": "passive",
+            }
+            command = [sys.executable, "-m", "pytest", "-q", "--backend=simt", f"-n{JOBS}", *tests]
+            if subprocess.run(command, cwd=ROOT, env=os.environ | settings).returncode:
+                return [f"the suite fails on the emulated {device}"]
+        for path in Path(folder).iterdir():
+            for name, usage in json.loads(path.read_text()).items():
+                launches[short_name(name)].append(usage)
+    for name, kernel in kernels.items():
+        if usages := launches.get(name.partition(": ")[2]):
+            kernel.threads, kernel.shared_bytes = map(max, zip(*usages, strict=True))
+    return []
+
+
+def faults(kernels: Kernels, launched: bool) -> list[str]:
+    found = []
+    for name, kernel in kernels.items():
+        found += [f"{name} spills registers on sm_{arch}" for arch in kernel.spills]
+        if launched and not kernel.threads:
+            found.append(f"{name} is never launched: add a shape for it to tests/support/shapes.py")
+        if kernel.threads > kernel.max_threads:
+            found.append(
+                f"{name} is launched with {kernel.threads} threads, and bound to {kernel.max_threads}"
+            )
+        if kernel.threads * -(-max(kernel.registers.values()) // 8) * 8 > 65536:
+            found.append(f"{name} needs more registers for {kernel.threads} threads than a block can have")
+    return found
+
+
+def print_table(kernels: Kernels) -> None:
+    print("== registers a thread; bytes of stack; the most threads and bytes of shared memory in a launch")
+    row = "{:>7}" * (len(ARCHITECTURES) + 1) + "{:>9}{:>8}  {}"
+    print(row.format(*(f"sm_{arch}" for arch in ARCHITECTURES), "stack", "threads", "shared", "kernel"))
+    for name, kernel in kernels.items():
+        launch = (kernel.threads, kernel.shared_bytes) if kernel.threads else ("-", "-")
+        print(
+            row.format(*(kernel.registers[arch] for arch in ARCHITECTURES), kernel.stack_bytes, *launch, name)
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("stage", nargs="?", choices=STAGES, help="run this stage alone")
+    stage = parser.parse_args().stage
+    start, kernels, failures = time.monotonic(), {}, []
+    if stage != "emulate":
+        if not shutil.which("nvcc"):
+            raise SystemExit(NO_NVCC)
+        print("== nvcc", flush=True)
+        kernels = compile_all()
+        print(f"{len(kernels)} kernels in {time.monotonic() - start:.0f} s")
+    if stage != "nvcc":
+        failures = emulate(kernels)
+    if kernels:
+        print_table(kernels)
+    failures += faults(kernels, launched=stage is None and not failures)
+    if failures:
+        raise SystemExit("\n".join(["cuda-check failed:", *failures]))
+    print(f"cuda-check passed in {time.monotonic() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
