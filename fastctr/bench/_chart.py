@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from ._report import Record, gain, ratio, setting
+from ._report import OURS, Record, gain, ratio, setting
 
 _INK, _GREY, _BLUE, _TEAL = "#1f2328", "#656d76", "#1f6feb", "#1a9684"
 _WIDTH, _LABELS, _ROW, _TOP, _BOTTOM = 10.0, 2.75, 0.44, 0.7, 0.42  # inches
@@ -54,11 +54,17 @@ def _write(
     label.set(**style)
 
 
+def _why_missing(case: Record) -> str:
+    if not case["right"]:
+        return "wrong result"
+    return "rival out of memory" if case["contenders"][OURS] else "out of memory"
+
+
 def _bars(ax: Axes, cases: Sequence[Record], gains: Sequence[float | None], colour: str) -> None:
     """Bars that start at 1x, so that a loss points left."""
     ax.barh(range(len(cases)), [(value or 1) - 1 for value in gains], left=1, height=0.58, color=colour)
     for row, (case, value) in enumerate(zip(cases, gains, strict=True)):
-        text = ratio(value) if value else "out of memory" if case["right"] else "wrong result"
+        text = ratio(value) if value else _why_missing(case)
         end = (max(value or 1, 1), row)
         ax.annotate(text, end, (4, 0), textcoords="offset points", va="center", size=11, color=_INK)
     ax.axvline(1, color=_GREY, linewidth=0.8)
