@@ -6,8 +6,9 @@ from torch import Tensor
 
 def cin_layer(hidden: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The sum over k, f of W[h,k,f] hidden_k * x_f, plus bias: [B,K,D], [B,F,D], [H,K,F], [H] -> [B,H,D]."""
-    products = hidden.mT[:, :, :, None] * x.mT[:, :, None, :]
-    return torch.nn.functional.linear(products.flatten(2), weight.flatten(1), bias).mT.contiguous()
+    products = hidden.transpose(1, 2)[:, :, :, None] * x.transpose(1, 2)[:, :, None, :]
+    maps = torch.nn.functional.linear(products.flatten(2), weight.flatten(1), bias)
+    return maps.transpose(1, 2).contiguous()
 
 
 def cin(
