@@ -67,7 +67,7 @@ def _autocast(tensors: list[Tensor], device_type: str) -> list[Tensor]:
 
 
 def _autocast_enabled(device_type: str) -> bool:
-    return device_type != "meta" and torch.is_autocast_enabled(device_type)
+    return torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
 
 
 def _transformed() -> bool:
