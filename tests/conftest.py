@@ -2,16 +2,15 @@
 
 --backend cpu    the CPU kernels, on every instruction set that this processor has
 --backend cuda   the CUDA kernels, with tensors on the GPU
---backend simt   the CUDA kernels in the emulator, with tensors on the CPU: `kernel` tests that are not `large`
+--backend simt   the CUDA kernels in the emulator, with tensors on the CPU: `kernel and not large` only
 """
 
 import importlib
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-
-import fastctr
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -26,18 +25,24 @@ MARKERS = [
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["cpu", "cuda", "simt"], default="cpu", help="the kernels to test")
-    parser.addoption(
-        "--library-in", type=Path, help="fail unless the compiled library comes from this folder"
-    )
+    parser.addoption("--library-in", type=Path, help="import fastctr from this folder")
+
+
+def _import_fastctr(folder):
+    if folder is None:
+        return importlib.import_module("fastctr")
+    sys.path.insert(0, str(folder.resolve()))
+    fastctr = importlib.import_module("fastctr")
+    if not Path(fastctr._C.__file__).is_relative_to(folder.resolve()):
+        raise pytest.UsageError(f"the library under test must be in {folder}, got {fastctr._C.__file__}")
+    return fastctr
 
 
 def pytest_configure(config):
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
     torch.set_num_threads(2)
-    folder, library = config.getoption("library_in"), Path(fastctr._C.__file__).resolve()
-    if folder and not library.is_relative_to(folder.resolve()):
-        raise pytest.UsageError(f"the library under test must be in {folder}, got {library}")
+    fastctr = _import_fastctr(config.getoption("library_in"))
     name = config.getoption("backend")
     if name == "cuda" and not (torch.cuda.is_available() and fastctr.build_info()["cuda"]):
         raise pytest.UsageError("--backend cuda needs a GPU, and fastctr built with its CUDA kernels")
@@ -46,6 +51,7 @@ def pytest_configure(config):
 
 
 def pytest_report_header(config):
+    fastctr = sys.modules["fastctr"]
     return f"fastctr: {config.getoption('backend')} backend, {fastctr._C.__file__}, {fastctr.build_info()}"
 
 

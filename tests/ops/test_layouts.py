@@ -17,7 +17,7 @@ ALIGNED = {"batch": 17, "fields": 8, "dim": 16, "maps": 8, "width": 16, "layers"
 def relaid(tensor, order=None, step=1, gap=0, offset=0):
     """The same values in a new storage, whose other elements spoil whatever reads them.
 
-    `order` lists the axes from the outermost in, `step` is the innermost stride, and `gap` pads the outermost.
+    `order` lists the axes from the outermost in, `step` is the innermost stride, `gap` pads the outermost.
     """
     order = list(order or range(tensor.dim()))
     strides, extent = [0] * tensor.dim(), step

@@ -1,7 +1,7 @@
 """The accuracy that every op promises.
 
-float64 agrees with the reference element by element. In another dtype each result and gradient is, by norm, no
-further from the float64 reference than twice the reference run in that dtype, or than a floor: 8 eps in
+float64 agrees with the reference element by element. In another dtype each result and gradient is, by norm,
+no further from the float64 reference than twice the reference run in that dtype, or than a floor: 8 eps in
 float32, 1 eps in 16 bits and in TF32.
 """
 
@@ -17,7 +17,7 @@ _FLOOR = {torch.float32: 8 * 2**-23, torch.float16: 2**-10, torch.bfloat16: 2**-
 _TF32_FLOOR = 2**-10
 _FLOAT64_TOLERANCE = 1e-12
 
-# The ratio of two rounding errors says nothing over a few numbers, so tiny results are judged over several draws.
+# A ratio of rounding errors says nothing over a few numbers, so tiny tensors are judged over several draws.
 _ENOUGH_NUMBERS, _MAX_DRAWS = 16, 8
 
 _aten = torch.ops.aten

@@ -1,16 +1,20 @@
 """The kernels under test, and the switches that choose among their variants."""
 
 import ctypes
+import importlib
 import platform
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
-from fastctr import _C
-
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_PERTURB = -6
+
+
+def _library():
+    """Imported late, since tests/conftest.py first chooses the copy of fastctr."""
+    return importlib.import_module("fastctr._C")
 
 
 @contextmanager
@@ -24,7 +28,7 @@ def _setting(get, put, value):
 
 
 def use_isa(name):
-    return _setting(_C.isa, _C.set_isa, name)
+    return _setting(_library().isa, _library().set_isa, name)
 
 
 def use_threads(count):
@@ -69,7 +73,7 @@ class Variant:
 
     @contextmanager
     def active(self):
-        with use_isa(self.isa or _C.isa()), allow_tf32(self.tf32), _malloc_gives_nan():
+        with use_isa(self.isa or _library().isa()), allow_tf32(self.tf32), _malloc_gives_nan():
             yield
 
     def __str__(self):
@@ -86,7 +90,7 @@ class Backend:
 
     def variants(self, dtype):
         if self.name == "cpu":
-            return [Variant(isa) for isa in _C.usable_isas()]
+            return [Variant(isa) for isa in _library().usable_isas()]
         return [Variant(), Variant(tf32=True)] if dtype == torch.float32 else [Variant()]
 
     def coarsest(self, dtype):
