@@ -67,9 +67,8 @@ def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> lis
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype of the autocast region that holds on the tensor's device, if one does."""
     device = tensor.device.type
-    return (
-        torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
-    )
+    enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if enabled else None
 
 
 def transformed() -> bool:
