@@ -14,52 +14,32 @@ class Epilogue {
   Epilogue(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime, const Workers& workers)
       : call_(call),
         plan_(plan),
-        flipped_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.ld * call.out_maps : 0)) {
-    if (!call.bias) return;
-    T* spare = call.dtype == kDType<T> ? nullptr : runtime.scratch<T>(call.out_maps);
-    bias_ = as_real({call.bias, 0, call.dtype}, call.out_maps, spare);
-  }
+        spares_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.ld * call.out_maps : 0)),
+        bias_(real_parameter<T>(runtime, call.bias, call.dtype, call.out_maps)) {}
 
   void operator()(T* y, Range maps, Range batch, int64_t worker) const {
-    const int64_t ld = plan_.ld, rows = maps.size();
-    for (int64_t h = 0; (bias_ || call_.relu) && h < rows; ++h) {
+    for (int64_t h = 0; (bias_ || call_.relu) && h < maps.size(); ++h) {
       const T bias = bias_ ? bias_[maps.begin + h] * plan_.layout.depth : 0;
-      for (int64_t n = 0; n < plan_.padded_columns(batch); n += kLanes<T>) {
-        const Vec<T> v = load(y + h * ld + n) + bias;
-        store(y + h * ld + n, call_.relu ? (v < 0 ? Vec<T>{} : v) : v);
-      }
+      for_vectors<T>(1, plan_.columns(batch), 0, [=, row = y + h * plan_.ld, clip = call_.relu](int64_t n) {
+        store(row + n, clip ? relu(load(row + n) + bias) : load(row + n) + bias);
+      });
     }
     if (call_.maps) plan_.store(call_.maps, y, maps, batch);
-    if (!call_.pooled) return;
-    const Target pooled = samples(call_.pooled, call_.dtype).at(batch.begin, maps.begin);
-    if (plan_.span == 1) return transpose(pooled, {y, ld}, rows, batch.size());
-    transpose({flipped_[worker], rows}, {y, ld}, rows, plan_.columns(batch));
-    sum_rows(pooled, {flipped_[worker], rows}, plan_.span, rows, batch.size(), plan_.span * rows);
+    if (call_.pooled) plan_.pool(call_.pooled, y, maps, batch, spares_[worker]);
   }
 
  private:
   const CinLayerForward& call_;
   const CinPlan<T>& plan_;
-  PerWorker<T> flipped_;
-  const T* bias_ = nullptr;
+  PerWorker<T> spares_;
+  const T* bias_;
 };
-
-template <class T>
-const T* real_weight(const CinPlan<T>& plan, Runtime& runtime) {
-  const Source weight = plan.weight(runtime);
-  if (weight.dtype == kDType<T>) return static_cast<const T*>(weight.data);
-  const int64_t maps = plan.layer.out_maps;
-  T* real = runtime.scratch<T>(maps * weight.ld);
-  Workers(runtime, maps, maps * weight.ld).split([&](Range h, int64_t) {
-    copy({real + h.begin * weight.ld, weight.ld}, weight.at(h.begin), h.size(), weight.ld);
-  });
-  return real;
-}
 
 template <class T>
 void forward_blocks(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime) {
   const Pairs& pairs = plan.pairs;
-  const T* weight = real_weight(plan, runtime);
+  const Source stored = plan.weight(runtime);
+  const T* weight = real_parameter<T>(runtime, stored.data, stored.dtype, call.out_maps * pairs.count());
   const int64_t spare_threads = Workers::worthwhile(runtime, plan.work()) / plan.blocks();
   const int64_t groups = std::clamp<int64_t>(spare_threads, 1, ceil_div(call.out_maps, 24));
   const Workers workers(runtime, plan.blocks() * groups, plan.work());
@@ -77,7 +57,8 @@ void forward_blocks(const CinLayerForward& call, const CinPlan<T>& plan, Runtime
       const T* w = weight + maps.begin * pairs.count() + terms.begin;
       for (int64_t n = 0; n < plan.columns(batch); n += kPanel<T>) {
         form_products(pairs, rows, plan.layout, hidden + n, x + n, z, kPanel<T>);
-        gemm(maps.size(), kPanel<T>, terms.size(), w, pairs.count(), z, kPanel<T>, y + n, plan.ld, k > 0);
+        gemm<T>(maps.size(), kPanel<T>, terms.size(), {w, pairs.count()}, z, kPanel<T>, y + n, plan.ld,
+                k > 0);
       }
       k = rows.end;
     }
@@ -146,7 +127,7 @@ void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& r
 template <class T>
 void forward(const CinLayerForward& call, Runtime& runtime) {
   const CinPlan<T> plan(call, call.pools_first(), kBlockColumns);
-  const bool few = 4 * call.batch * plan.span < 3 * kPanel<T>;
+  const bool few = 4 * plan.all_columns() < 3 * kPanel<T>;
   few ? forward_few(call, plan, runtime) : forward_blocks(call, plan, runtime);
 }
 

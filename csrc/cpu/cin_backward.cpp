@@ -1,42 +1,27 @@
 // The backward of a CIN layer, in two independent passes; cin.h has the scheme.
 //
-// For hidden and x, threads take blocks of columns. For W, the columns are cut into parts that depend on the
-// shape alone, each with a partial sum of its own, and threads take a part and a group of rows k. The partial
-// sums are then added in order, so the result does not depend on the threads.
+// For hidden and x, threads take blocks of columns. For W, they take a part of the columns and a group of
+// rows k.
 #include "cpu/cin.h"
+#include "cpu/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
 constexpr int64_t kInputColumns = 128, kInputSlab = 160;
 constexpr int64_t kWeightColumns = kSumBlock, kWeightSlab = 80;
-constexpr int64_t kPartialElements = 4 << 20;  // all the partial sums of dW, unless accuracy needs more
 
 // Builds dy, [H,N], for a block: the two incoming gradients added, and masked by the ReLU.
 template <class T>
 void load_dy(const CinLayerBackward& call, const CinPlan<T>& plan, Range batch, T* dy, T* spare) {
-  const int64_t maps = call.out_maps, ld = plan.ld, span = plan.span;
+  const int64_t maps = call.out_maps;
   const auto merge = [&](Input tensor, const auto& combine) {
     plan.load(spare, tensor, {0, maps}, batch);
-    const int64_t columns = plan.padded_columns(batch);
-    for (int64_t h = 0; h < maps; ++h) {
-      for (int64_t at = h * ld; at < h * ld + columns; at += kLanes<T>)
-        store(dy + at, combine(load(dy + at), load(spare + at)));
-    }
+    for_vectors<T>(maps, plan.columns(batch), plan.ld,
+                   [=](int64_t at) { store(dy + at, combine(load(dy + at), load(spare + at))); });
   };
-
   if (call.grad_pooled) {
-    const Source pooled = samples(call.grad_pooled, call.dtype).at(batch.begin);
-    transpose({span == 1 ? dy : spare, ld}, pooled, batch.size(), maps);
-    with_width<kLanes<T>>(span, [=]<int N>() {
-      for (int64_t h = 0; span > 1 && h < maps; ++h) {
-        for (int64_t b = 0; b < batch.size(); ++b) {
-          const auto g = splat<N>(spare[h * ld + b]);
-          cover<N>(span, [&](int64_t d) { store(dy + h * ld + b * span + d, g); });
-        }
-      }
-    });
-    plan.zero_padding(dy, maps, batch);
+    plan.spread(dy, call.grad_pooled, {0, maps}, batch, spare);
     if (call.grad_maps) merge(call.grad_maps, [](Vec<T> g, Vec<T> more) { return g + more; });
   } else {
     plan.load(dy, call.grad_maps, {0, maps}, batch);
@@ -85,8 +70,8 @@ void backward_inputs(const CinLayerBackward& call, Runtime& runtime) {
       for (int64_t k = first, end = std::min(pairs.rows, first + kSumBlock); k < end;) {
         const Range rows = pairs.slab(k, end, kInputSlab), terms = pairs.terms(rows);
         for (int64_t n = 0; n < plan.columns(batch); n += kPanel<T>) {
-          gemm(terms.size(), kPanel<T>, maps, flipped + terms.begin * maps, maps, dy + n, plan.ld, dz,
-               kPanel<T>);
+          gemm<T>(terms.size(), kPanel<T>, maps, {flipped + terms.begin * maps, maps}, dy + n, plan.ld, dz,
+                  kPanel<T>);
           unform_products(pairs, rows, plan.layout, u + n, x + n, dz, du + n, dx + n);
         }
         k = rows.end;
@@ -96,15 +81,6 @@ void backward_inputs(const CinLayerBackward& call, Runtime& runtime) {
     if (call.grad_hidden) plan.store(call.grad_hidden, du, all_rows, batch);
     if (call.grad_x) plan.store(call.grad_x, settled ? settled : dx, all_fields, batch);
   });
-}
-
-// The rows k of one of `groups` runs with about as many pairs each.
-Range group_rows(const Pairs& pairs, int64_t groups, int64_t group) {
-  const Range terms = share(pairs.count(), groups, group);
-  Range rows{0, 0};
-  while (pairs.start(rows.begin) < terms.begin) ++rows.begin;
-  while (pairs.start(rows.end) < terms.end) ++rows.end;
-  return rows;
 }
 
 // Writes dW from its transpose over the plan's pairs, [T,H] with rows `ld` apart.
@@ -136,15 +112,13 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
   const CinPlan<T> plan(call, call.pools_first(), kWeightColumns);
   const Pairs& pairs = plan.pairs;
   const int64_t maps = call.out_maps, wide = round_up(maps, kLanes<T>), ld = padded_ld<T>(wide);
-  const int64_t bias_at = call.grad_weight ? pairs.count() * wide : 0, size = bias_at + wide;
-  const int64_t affordable =
-      std::min({kPartialElements / size, call.batch * plan.span / (2 * kWeightColumns), int64_t{64}});
-  const int64_t parts = std::clamp(affordable, ceil_div(plan.blocks(), kSumBlock), plan.blocks());
-  const int64_t threads = call.grad_weight ? Workers::worthwhile(runtime, plan.work()) : 1;
-  const int64_t groups = parts >= 4 * threads ? 1 : std::min(threads / std::gcd(threads, parts), pairs.rows);
-  T* partials = runtime.scratch<T>(parts * size);
-
-  const Workers workers(runtime, parts * groups, plan.work());
+  const int64_t bias_at = call.grad_weight ? pairs.count() * wide : 0;
+  const Partials<T> partials(runtime, bias_at + wide, plan.blocks(),
+                             ceil_div(2 * kWeightColumns, plan.block_samples * plan.span));
+  const int64_t groups =
+      call.grad_weight ? std::min(partials.groups_for(Workers::worthwhile(runtime, plan.work())), pairs.rows)
+                       : 1;
+  const Workers workers(runtime, partials.parts() * groups, plan.work());
   const bool plain = plan.span == 1 && !call.relu && !call.grad_maps;  // dy^T is grad_pooled as it is
   const int64_t most_columns = plan.block_samples * plan.span;
   const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
@@ -153,9 +127,8 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
   const auto zs = workers.scratch<T>(std::max(kWeightSlab, call.fields) * plan.ld);
 
   workers.deal([&](int64_t task, int64_t worker) {
-    const Range blocks = share(plan.blocks(), parts, task / groups),
-                mine = group_rows(pairs, groups, task % groups);
-    T *partial = partials + task / groups * size, *x = xs[worker], *z = zs[worker];
+    const Range blocks = partials.blocks(task / groups), mine = pairs.share_rows(groups, task % groups);
+    T *partial = partials[task / groups], *x = xs[worker], *z = zs[worker];
     T *flipped = flippeds[worker], *bias_sum = flipped + most_columns * ld;
     zero(flipped + maps, ld, most_columns, wide - maps);
     if (task % groups == 0) std::fill_n(partial + bias_at, wide, T{});
@@ -180,14 +153,14 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
         const Range rows = pairs.slab(k, mine.end, kWeightSlab), terms = pairs.terms(rows);
         for (int64_t n = 0; n < columns; n += kPanel<T>)
           form_products(pairs, rows, plan.layout, u + n, x + n, z + n, plan.ld);
-        gemm(terms.size(), wide, columns, z, plan.ld, flipped, ld, partial + terms.begin * wide, wide,
-             block > blocks.begin);
+        gemm<T>(terms.size(), wide, columns, {z, plan.ld}, flipped, ld, partial + terms.begin * wide, wide,
+                block > blocks.begin);
         k = rows.end;
       }
     }
   });
 
-  const T* total = sum_partials(runtime, partials, parts, size);
+  const T* total = partials.total();
   if (call.grad_bias) copy({call.grad_bias, 0, call.dtype}, {total + bias_at, 0}, 1, maps);
   if (call.grad_weight) store_grad_weight(call, plan, total, wide, runtime);
 }

@@ -6,56 +6,24 @@ namespace {
 // Twelve sums, two vectors of b and a broadcast of a fill AVX2's sixteen registers.
 constexpr int kTileRows = 6;
 
+// `tiles` tiles of Rows rows, one below the other.
 template <int Rows, int Vectors, class T>
-FASTCTR_INLINE void gemm_tile(int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c, int64_t ldc,
-                              bool add) {
+[[gnu::noinline]] void gemm_tiles(int64_t tiles, int64_t k, const T* a, int64_t lda, int64_t step, const T* b,
+                                  int64_t ldb, T* c, int64_t ldc, bool add) {
   constexpr int N = kLanes<T>;
-  unroll<Rows>([&](int i) FASTCTR_LAMBDA { __builtin_prefetch(c + i * ldc, 1); });
-  Vec<T> sum[Rows * Vectors] = {};
-#pragma GCC unroll 2
-  for (int64_t p = 0; p < k; ++p, b += ldb) {
-    Vec<T> right[Vectors];
-    unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(b + j * N); });
-    unroll<Rows * Vectors>([&](int t)
-                               FASTCTR_LAMBDA { sum[t] += a[t / Vectors * lda + p] * right[t % Vectors]; });
-  }
-  const auto cell = [&](int t) FASTCTR_LAMBDA { return c + t / Vectors * ldc + t % Vectors * N; };
-  if (add) unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { sum[t] += load(cell(t)); });
-  unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { store(cell(t), sum[t]); });
-}
-
-template <int Rows, int Vectors, class T>
-[[gnu::noinline]] void gemm_tiles(int64_t tiles, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb,
-                                  T* c, int64_t ldc, bool add) {
   for (; tiles > 0; --tiles, a += Rows * lda, c += Rows * ldc) {
-    gemm_tile<Rows, Vectors>(k, a, lda, b, ldb, c, ldc, add);
-  }
-}
-
-// The rows go in tiles of two neighbouring heights. A last tile of one or two rows would have too few sums to
-// hide the latency of a multiply-add.
-template <int Vectors, class T>
-void gemm_panel(int64_t m, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c, int64_t ldc,
-                bool add) {
-  const int64_t tiles = ceil_div(m, kTileRows), height = ceil_div(m, tiles), low = tiles * height - m;
-  const auto run = [&](int64_t count, int64_t rows, int64_t first) FASTCTR_LAMBDA {
-    with_count<kTileRows>(rows, [&]<int Rows>() FASTCTR_LAMBDA {
-      gemm_tiles<Rows, Vectors>(count, k, a + first * lda, lda, b, ldb, c + first * ldc, ldc, add);
-    });
-  };
-  run(tiles - low, height, 0);
-  if (low) run(low, height - 1, (tiles - low) * height);
-}
-
-// The sums over the lanes of four vectors.
-template <class V>
-FASTCTR_INLINE Vec<Element<V>, 4> sum_lanes(V a, V b, V c, V d) {
-  if constexpr (kWidth<V> < 4) {
-    return Vec<Element<V>, 4>{fold<1>(a)[0], fold<1>(b)[0], fold<1>(c)[0], fold<1>(d)[0]};
-  } else {
-    V v[4] = {a, b, c, d};
-    transpose_quads(v);
-    return fold<4>((v[0] + v[1]) + (v[2] + v[3]));
+    unroll<Rows>([&](int i) FASTCTR_LAMBDA { __builtin_prefetch(c + i * ldc, 1); });
+    Vec<T> sum[Rows * Vectors] = {};
+#pragma GCC unroll 2
+    for (int64_t p = 0; p < k; ++p) {
+      Vec<T> right[Vectors];
+      unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(b + p * ldb + j * N); });
+      unroll<Rows * Vectors>(
+          [&](int t) FASTCTR_LAMBDA { sum[t] += a[t / Vectors * lda + p * step] * right[t % Vectors]; });
+    }
+    const auto cell = [&](int t) FASTCTR_LAMBDA { return c + t / Vectors * ldc + t % Vectors * N; };
+    if (add) unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { sum[t] += load(cell(t)); });
+    unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { store(cell(t), sum[t]); });
   }
 }
 
@@ -65,9 +33,7 @@ template <int Rows, int N, class T>
 [[gnu::noinline]] void dot_rows(int64_t n, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c,
                                 int64_t ldc) {
   using V = Vec<T, N>;
-  V lane;
-  for (int i = 0; i < N; ++i) lane[i] = i;
-  const auto fresh = lane >= static_cast<T>(N - k % N);
+  const auto fresh = last_lanes<V>(k % N);
   const int64_t whole = k - k % N;
   int64_t row[4];
   unroll<4>([&](int q) FASTCTR_LAMBDA { row[q] = std::min<int64_t>(q, n - 1) * ldb; });
@@ -105,15 +71,26 @@ template <int Rows, int N, class T>
 
 }  // namespace
 
+// The rows go in tiles of two neighbouring heights. A last tile of one or two rows would have too few sums to
+// hide the latency of a multiply-add.
 template <class T>
-void gemm(int64_t m, int64_t n, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c,
-          int64_t ldc, bool add) {
+void gemm(int64_t m, int64_t n, int64_t k, Strided<T> a, const T* b, int64_t ldb, T* c, int64_t ldc,
+          bool add) {
+  const int64_t tiles = ceil_div(m, kTileRows), height = ceil_div(m, tiles), low = tiles * height - m;
   for (int64_t p = 0; p < k; p += kSumBlock, add = true) {
-    const int64_t depth = std::min(k - p, kSumBlock);
-    int64_t j = 0;
-    for (; j + kPanel<T> <= n; j += kPanel<T>)
-      gemm_panel<2>(m, depth, a + p, lda, b + p * ldb + j, ldb, c + j, ldc, add);
-    if (j < n) gemm_panel<1>(m, depth, a + p, lda, b + p * ldb + j, ldb, c + j, ldc, add);
+    for (int64_t j = 0; j < n; j += kPanel<T>) {
+      const auto run = [&](int64_t count, int64_t rows, int64_t i) FASTCTR_LAMBDA {
+        with_count<kTileRows>(rows, [&]<int Rows>() FASTCTR_LAMBDA {
+          (j + kPanel<T> <= n ? gemm_tiles<Rows, 2, T>
+                              : gemm_tiles<Rows, 1, T>)(count, std::min(k - p, kSumBlock),
+                                                        a.data + i * a.row_stride + p * a.column_stride,
+                                                        a.row_stride, a.column_stride, b + p * ldb + j, ldb,
+                                                        c + i * ldc + j, ldc, add);
+        });
+      };
+      run(tiles - low, height, 0);
+      if (low) run(low, height - 1, (tiles - low) * height);
+    }
   }
 }
 

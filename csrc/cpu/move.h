@@ -46,17 +46,6 @@ void transpose(Target target, Source source, int64_t rows, int64_t columns);
 void sum_rows(Target target, Source source, int64_t rows, int64_t columns, int64_t groups = 1,
               int64_t group_stride = 0);
 
-// Adds up `parts` arrays of `size`, a multiple of kLanes, into the first, and returns it.
-template <class T>
-T* sum_partials(Runtime& runtime, T* partials, int64_t parts, int64_t size) {
-  if (parts == 1) return partials;
-  Workers(runtime, size / kLanes<T>, 2 * parts * size).split([&](Range vectors, int64_t) {
-    T* first = partials + vectors.begin * kLanes<T>;
-    sum_rows({first, 0}, {first, size}, parts, vectors.size() * kLanes<T>);
-  });
-  return partials;
-}
-
 template <class T>
 void zero(T* target, int64_t ld, int64_t rows, int64_t columns) {
   if (columns == 0) return;
@@ -78,6 +67,17 @@ const T* as_real(Source source, int64_t count, T* spare) {
 template <class T>
 int64_t spare_for(DType dtype, int64_t count) {
   return dtype == kDType<T> ? 0 : count;
+}
+
+// A whole parameter as T.
+template <class T>
+const T* real_parameter(Runtime& runtime, const void* data, DType dtype, int64_t count) {
+  if (!data || dtype == kDType<T>) return static_cast<const T*>(data);
+  T* real = runtime.scratch<T>(count);
+  Workers(runtime, count, count).split([&](Range mine, int64_t) {
+    copy({real + mine.begin, 0}, Source{data, 0, dtype}.at(0, mine.begin), 1, mine.size());
+  });
+  return real;
 }
 
 // A row length of at least `columns` that is an odd number of cache lines, so that a column falls in every

@@ -7,7 +7,7 @@
 //                    no transposes, and for a batch too small to fill a panel.
 #include "api/pairwise_inner.h"
 
-#include "cpu/move.h"
+#include "cpu/padded.h"
 #include "cpu/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
@@ -128,26 +128,20 @@ void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
   const int64_t fields = call.fields, dim = call.dim, wide = round_up(dim, kLanes<T>);
   const int64_t ld = round_up(fields + kLanes<T>, 4), square_size = round_up(fields, 4) * ld;
   const int64_t packed_size = pairs.count() + kLanes<T>;
-  const bool in_place = call.dtype == kDType<T> && dim == wide;
   const Workers workers(runtime, call.batch, work_of(call));
   const auto squares = workers.scratch<T>(square_size), packeds = workers.scratch<T>(packed_size);
-  const auto stages = workers.scratch<T>(in_place ? 0 : 2 * fields * wide);
+  const Padded<T> xs(workers, call.dtype, 1, fields, dim), grad_xs(workers, call.dtype, 1, fields, dim);
   workers.split([&](Range batch, int64_t worker) {
-    T *square = squares[worker], *packed = packeds[worker], *x = stages[worker];
+    T *square = squares[worker], *packed = packeds[worker];
     std::fill_n(square, square_size, T{});
     std::fill_n(packed + pairs.count(), kLanes<T>, T{});
-    if (!in_place) std::fill_n(x, fields * wide, T{});
     for (int64_t b = batch.begin; b < batch.end; ++b) {
+      const Range one{b, b + 1};
       copy({packed, 0}, samples(call.grad, call.dtype).at(b), 1, pairs.count());
       symmetrise(pairs, packed, square, ld);
-      if (in_place) {
-        gemm(fields, dim, fields, square, ld, call.x.sample<T>(b), dim, call.grad_x.sample<T>(b), dim);
-        continue;
-      }
-      T* dx = x + fields * wide;
-      copy({x, wide}, samples(call.x, call.dtype).at(b).rows_of(dim), fields, dim);
-      gemm(fields, wide, fields, square, ld, x, wide, dx, wide);
-      copy(samples(call.grad_x, call.dtype).at(b).rows_of(dim), {dx, wide}, fields, dim);
+      gemm<T>(fields, wide, fields, {square, ld}, xs.read(call.x, one, worker).data, wide,
+              grad_xs.open(call.grad_x, one, worker).data, wide);
+      grad_xs.close(call.grad_x, one, worker);
     }
   });
 }

@@ -28,6 +28,15 @@ struct Pairs {
     while (next < end && start(next + 1) - start(k) <= limit) ++next;
     return {k, next};
   }
+
+  // The rows of one of `groups` runs with about as many pairs each.
+  Range share_rows(int64_t groups, int64_t group) const {
+    const Range wanted = share(count(), groups, group);
+    Range k{0, 0};
+    while (start(k.begin) < wanted.begin) ++k.begin;
+    while (start(k.end) < wanted.end) ++k.end;
+    return k;
+  }
 };
 
 // Element (row, r) of u, x or one of their gradients is at row * row_stride + r * depth_stride.

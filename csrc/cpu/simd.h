@@ -254,4 +254,46 @@ FASTCTR_INLINE void transpose_quads(V (&v)[4]) {
   v[3] = shuffle<N>(c, d, high);
 }
 
+// The sums over the lanes of four vectors.
+template <class V>
+FASTCTR_INLINE Vec<Element<V>, 4> sum_lanes(V a, V b, V c, V d) {
+  if constexpr (kWidth<V> < 4) {
+    return Vec<Element<V>, 4>{fold<1>(a)[0], fold<1>(b)[0], fold<1>(c)[0], fold<1>(d)[0]};
+  } else {
+    V v[4] = {a, b, c, d};
+    transpose_quads(v);
+    return fold<4>((v[0] + v[1]) + (v[2] + v[3]));
+  }
+}
+
+// A mask of the last `count` lanes.
+template <class V>
+FASTCTR_INLINE auto last_lanes(int64_t count) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) FASTCTR_LAMBDA {
+    return V{I...} >= static_cast<Element<V>>(kWidth<V> - count);
+  }(std::make_integer_sequence<int, kWidth<V>>{});
+}
+
+// NaN stays NaN, as in torch.
+template <class V>
+FASTCTR_INLINE V relu(V v) {
+  return v < 0 ? V{} : v;
+}
+
+// fn(offset) for each vector of a matrix whose rows have room for whole vectors.
+template <class T, class Fn>
+FASTCTR_INLINE void for_vectors(int64_t rows, int64_t columns, int64_t ld, const Fn& fn) {
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; j += kLanes<T>) fn(i * ld + j);
+  }
+}
+
+// target += factor * source, likewise.
+template <class T>
+FASTCTR_INLINE void add_to(T* target, const T* source, int64_t count, std::type_identity_t<T> factor = 1) {
+  for_vectors<T>(1, count, 0, [=](int64_t at) FASTCTR_LAMBDA {
+    store(target + at, load(target + at) + factor * load(source + at));
+  });
+}
+
 }  // namespace fastctr::cpu::FASTCTR_ISA

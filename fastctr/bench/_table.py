@@ -1,5 +1,6 @@
 """The table of ops. A row is all that the benchmarks and the generic tests know of an op."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from .. import ops, reference
 from . import _rivals as rivals
 
 Config = dict[str, Any]
-Function = Callable[..., Tensor]
+Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,58 @@ def _cin_flops(
         only_pooled = 0 if activation else h if n == len(layers) - 1 else h // 2 if split_half else 0
         total += terms * ((h - only_pooled) * dim + (only_pooled + dim if only_pooled else 0))
     return 6 * batch * total
+
+
+def _pair_count(fields: int) -> int:
+    return fields * (fields - 1) // 2
+
+
+def _bilinear_inputs(batch: int, fields: int, dim: int, kernel: str = "full") -> dict[str, Any]:
+    matrix = [dim] * {"scalar": 0, "diagonal": 1, "full": 2}[kernel]
+    return {
+        "x": _draw(batch, fields, dim),
+        "weight": _draw(_pair_count(fields), *matrix, fan_in=math.prod(matrix)),
+    }
+
+
+def _field_aware_inputs(
+    batch: int,
+    fields: int,
+    dim: int,
+    rows: int,
+    values: bool = False,
+    mixed: bool = False,
+    split: bool = False,
+) -> dict[str, Any]:
+    """Each field has its own skewed share of the ids. `split` makes the table a list.
+
+    `mixed` is the general case: ids that fields share, one to three slots a field, and pairs in no order, with
+    repeats and i = j.
+    """
+    slots = [1 + field % 3 for field in range(fields)] if mixed else None
+    skewed, share = torch.rand(batch, sum(slots) if slots else fields) ** 4, max(rows // fields, 1)
+    ids = (skewed * rows).long() if mixed else ((skewed * share).long() + torch.arange(fields) * share) % rows
+    pair = torch.arange(2 * fields + 1)
+    return {
+        "table": [_draw(rows, dim) for _ in range(fields)] if split else _draw(rows, fields, dim),
+        "ids": ids,
+        "values": _draw(*ids.shape) if values else None,
+        "pairs": torch.stack([pair * 7, pair * pair // 3]) % fields if mixed else None,
+        "slots": slots,
+    }
+
+
+def _attention_inputs(
+    batch: int, fields: int, dim: int, width: int, scale: bool = False, return_weights: bool = False
+) -> dict[str, Any]:
+    return {
+        "x": _draw(batch, fields, dim),
+        "weight": _draw(width, dim, fan_in=dim),
+        "bias": _draw(width),
+        "projection": _draw(width, fan_in=width),
+        "scale": 2 * torch.rand(batch, _pair_count(fields)) if scale else None,
+        "return_weights": return_weights,
+    }
 
 
 def _sizes(batch: int, fields: int, dim: int, **more: Any) -> Config:
@@ -152,6 +205,72 @@ _ROWS = [
             {"activation": "relu", "split_half": True},
         ],
         kinked=lambda config: config.get("activation") == "relu",
+    ),
+    Row(
+        "pairwise_bilinear",
+        inputs=_bilinear_inputs,
+        flops=lambda batch, fields, dim, kernel="full": (
+            8 * batch * _pair_count(fields) * dim * (dim if kernel == "full" else 1)
+        ),
+        usual=rivals.pairwise_bilinear_usual,
+        tuned=rivals.pairwise_bilinear_tuned,
+        configs=[_sizes(512, 39, 16)],
+        options=[{"kernel": "scalar"}, {"kernel": "diagonal"}, {"kernel": "full"}],
+    ),
+    Row(
+        "factorized_inner",
+        inputs=lambda batch, fields, dim, width: {
+            "x": _draw(batch, fields, dim),
+            "theta": _draw(width, fields, fan_in=fields),
+        },
+        flops=lambda batch, fields, dim, width: 6 * batch * width * fields * dim,
+        usual=rivals.factorized_inner_usual,
+        tuned=rivals.factorized_inner_tuned,
+        configs=[_sizes(4096, 39, 16, width=128)],
+    ),
+    Row(
+        "field_aware_inner",
+        inputs=_field_aware_inputs,
+        flops=lambda batch, fields, dim, **_: 6 * batch * _pair_count(fields) * dim,
+        usual=rivals.field_aware_inner_usual,
+        tuned=rivals.field_aware_inner_tuned,
+        configs=[_sizes(4096, 39, 4, rows=39_000)],
+        options=[{}, {"split": True}, {"values": True}, {"values": True, "mixed": True}],
+    ),
+    Row(
+        "pairwise_attention",
+        inputs=_attention_inputs,
+        flops=lambda batch, fields, dim, width, **_: 6 * batch * _pair_count(fields) * dim * width,
+        usual=rivals.pairwise_attention_usual,
+        tuned=rivals.pairwise_attention_tuned,
+        configs=[_sizes(512, 39, 16, width=16)],
+        options=[{}, {"scale": True, "return_weights": True}],
+        kinked=lambda config: True,
+    ),
+    Row(
+        "cross",
+        inputs=lambda batch, features, depth: {
+            "x": _draw(batch, features),
+            "weights": _draw(depth, features, fan_in=features),
+            "biases": _draw(depth, features),
+        },
+        flops=lambda batch, features, depth: 6 * batch * features * (depth + 1),
+        usual=rivals.cross_usual,
+        tuned=rivals.cross_tuned,
+        configs=[{"batch": 4096, "features": 624, "depth": 4}],
+    ),
+    Row(
+        "graph_propagate",
+        inputs=lambda batch, fields, dim: {
+            "h": _draw(batch, fields, dim),
+            "adjacency": _draw(batch, fields, fields).softmax(2),
+            "w_out": _draw(fields, dim, dim, fan_in=dim),
+            "w_in": _draw(fields, dim, dim, fan_in=dim),
+        },
+        flops=lambda batch, fields, dim: 6 * batch * fields * dim * (2 * dim + fields),
+        usual=rivals.graph_propagate_usual,
+        tuned=rivals.graph_propagate_tuned,
+        configs=[_sizes(512, 39, 16)],
     ),
 ]
 
