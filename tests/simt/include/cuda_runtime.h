@@ -163,6 +163,11 @@ T __ldg(const T* address) {
   return *address;
 }
 
+template <class T>
+void __stwb(T* address, T value) {
+  *address = value;
+}
+
 [[noreturn]] inline void __trap() { simt::fault("trap"); }
 
 #undef assert
