@@ -39,9 +39,9 @@ struct BiForward {
       typename Walk::Values values;
       PairSum<Real> round[Run];
       walk.read(values, call.x, first);
-      walk.each(first, [&](int i, int64_t) {
+      walk.each(first, [&](int i) {
 #pragma unroll
-        for (int e = 0; e < Run; ++e) round[e].add(widen(values[i][e]));
+        for (int e = 0; e < Run; ++e) round[e].add(values[i][e]);
       });
 #pragma unroll
       for (int e = 0; e < Run; ++e) total[e].merge(round[e]);
@@ -55,7 +55,7 @@ struct BiForward {
       }
       out[e] = call.fields > 1 ? total[e].pairs : 0;  // a lone field is in no pair, even if it is infinite
     }
-    if (walk.leads()) walk.write(call.out, walk.column, out);
+    if (walk.leads()) walk.write(call.out.sample<T>(walk.b) + walk.column, out);
   }
 };
 
@@ -67,17 +67,18 @@ struct BiBackward {
 
   FASTCTR_DEVICE void operator()() const {
     const Walk walk(call.batch, call.fields, call.dim);
-    Vec<T, Run> grad;
-    if (walk.fields > 0) grad = load<Run>(call.grad.sample<T>(walk.b) + walk.column);
+    Fetched<T, Run> grad;
+    if (walk.fields > 0) grad.fetch(call.grad.sample<T>(walk.b) + walk.column);
     typename Walk::Values values;
     const auto sum = walk.sum(values, call.x);
     for (int64_t first = 0; first < walk.fields; first += Walk::kRound) {
       if (first > 0) walk.read(values, call.x, first);
-      walk.each(first, [&](int i, int64_t offset) {
+      const auto to = walk.template cursor<T>(call.grad_x, first);
+      walk.each(first, [&](int i) {
         Vec<RealOf<T>, Run> result;
 #pragma unroll
-        for (int e = 0; e < Run; ++e) result[e] = widen(grad[e]) * (sum[e] - widen(values[i][e]));
-        walk.write(call.grad_x, offset, result);
+        for (int e = 0; e < Run; ++e) result[e] = grad[e] * (sum[e] - values[i][e]);
+        walk.write(to.at + i * to.step, result);
       });
     }
   }

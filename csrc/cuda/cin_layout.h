@@ -70,31 +70,39 @@ struct Columns {
 struct PieceWalk {
   bool along_rows;
   int steps;  // those inside the tensor
-  int64_t b, offset, dim, first_row;
+  int64_t b, row, d, dim;
 
-  FASTCTR_DEVICE PieceWalk(const Columns& columns, int64_t column, int64_t row, int64_t rows)
-      : along_rows(columns.dim == 1), dim(columns.dim), first_row(row) {
-    const int64_t n = columns.first + column + (along_rows ? 0 : lane_id());
-    if (along_rows) {
-      steps = row + lane_id() < rows ? at_most(kPiece, columns.end - n) : 0;
-      b = n;
-      offset = row + lane_id();
-    } else {
-      steps = n < columns.end ? at_most(kPiece, rows - row) : 0;
-      b = n / dim;
-      offset = (row - b) * dim + n;
+  FASTCTR_DEVICE PieceWalk(const Columns& columns, int64_t left, int top, int rows)
+      : along_rows(columns.dim == 1), row(top + (along_rows ? lane_id() : 0)), dim(columns.dim) {
+    const int64_t n = columns.first + left + (along_rows ? 0 : lane_id());
+    steps = row < rows && n < columns.end ? at_most(kPiece, along_rows ? columns.end - n : rows - row) : 0;
+    b = n / dim;
+    d = n - b * dim;
+  }
+
+  // The walk through a tensor of [B,rows,D]; of [B,rows], or [rows] with a stride of 0; and of [32][32] on
+  // chip.
+  template <class T, class View>
+  FASTCTR_DEVICE Cursor<T> in_maps(const View& view) const {
+    return {view.template sample<T>(b) + row * dim + d, along_rows ? view.stride : dim};
+  }
+  template <class T>
+  FASTCTR_DEVICE Cursor<const T> in_pooled(const Input& view) const {
+    return {view.sample<T>(b) + row, along_rows ? view.stride : 1};
+  }
+  template <class Real>
+  FASTCTR_DEVICE Cursor<Real, int> in_piece(Real* corner, int stride) const {
+    return {corner + lane_id() * (along_rows ? stride : 1), along_rows ? 1 : stride};
+  }
+
+  // The next values of a walk that has taken `done` steps, all requested at once. Past its end, none.
+  template <class T, int Count, class Source>
+  FASTCTR_DEVICE void read(Fetched<T> (&values)[Count], Cursor<Source>& cursor, int done) const {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const T* at = cursor.next();
+      if (i < steps - done) values[i].fetch(at);
     }
-  }
-
-  FASTCTR_DEVICE int row(int step) const { return along_rows ? lane_id() : step; }
-  FASTCTR_DEVICE int column(int step) const { return along_rows ? step : lane_id(); }
-
-  // The element at a step, in a tensor whose samples are `stride` apart: of [B,rows,D], and of [B,rows].
-  FASTCTR_DEVICE int64_t element(int64_t stride, int step) const {
-    return b * stride + offset + step * (along_rows ? stride : dim);
-  }
-  FASTCTR_DEVICE int64_t pooled_element(int64_t stride, int step) const {
-    return b * stride + first_row + row(0) + step * (along_rows ? stride : 1);
   }
 };
 
@@ -117,7 +125,7 @@ struct Operands {
   Terms terms;
   Columns columns;
   Packed<Operand> x, hidden, grad;  // `hidden` is `x` in a symmetric layer; `grad` is for the backward
-  Operand* weight;                  // [padded_maps][terms.padded()]
+  Operand* weight;                  // [padded maps][padded terms], and for the backward its transpose
   int padded_maps;
 };
 
@@ -168,33 +176,25 @@ struct Pack {
     auto& piece = shared<Shared>()[warp_id()];
 
     constexpr int kInFlight = 8;
+    auto values = walk.in_maps<const T>(source), signs = walk.in_maps<const T>(maps);
+    auto pooled = walk.in_pooled<T>(grad_pooled);
+    auto staged = walk.in_piece(piece.at[0], piece.kStride);
+    const int count = at_most(kPiece, target.rows - top);
 #pragma unroll 1
-    for (int first = 0; first < kPiece; first += kInFlight) {
-      const auto read = [&](T(&values)[kInFlight], const T* data, int64_t start, int64_t next, float absent) {
-        const int count = data ? walk.steps - first : 0;
-#pragma unroll
-        for (int i = 0; i < kInFlight; ++i)
-          values[i] = i < count ? data[start + i * (next - start)] : narrow<T>(absent);
-      };
-      T values[kInFlight], pooled[kInFlight], signs[kInFlight];
-      read(values, source.sample<T>(0), walk.element(source.stride, first),
-           walk.element(source.stride, first + 1), 0);
-      read(pooled, is_grad ? grad_pooled.sample<T>(0) : nullptr,
-           walk.pooled_element(grad_pooled.stride, first), walk.pooled_element(grad_pooled.stride, first + 1),
-           0);
-      read(signs, is_grad ? maps.sample<T>(0) : nullptr, walk.element(maps.stride, first),
-           walk.element(maps.stride, first + 1), 1);
+    for (int done = 0; done < (walk.along_rows ? kPiece : count); done += kInFlight) {
+      Fetched<T> value[kInFlight], more[kInFlight], sign[kInFlight];
+      if (source) walk.read(value, values, done);
+      if (is_grad && grad_pooled) walk.read(more, pooled, done);
+      if (is_grad && maps) walk.read(sign, signs, done);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        piece.at[walk.row(first + i)][walk.column(first + i)] =
-            widen(signs[i]) <= 0 ? 0 : widen(values[i]) + widen(pooled[i]);
+        *staged.next() = is_grad && maps && sign[i][0] <= 0 ? 0 : value[i][0] + more[i][0];
       }
     }
     __syncwarp();
 
     // The gradient is an operand as it stands. A factor stays exact, and only its products are rounded.
     Operand* out = target.at(tile, top) + warp_id() * kPiece + lane_id();
-    const int count = at_most(kPiece, target.rows - top);
 #pragma unroll 8
     for (int r = 0; r < count; ++r) {
       const Real value = piece.at[r][lane_id()];
@@ -222,7 +222,8 @@ struct Pack {
       value = widen(w[k * terms.fields + f]);
       if (terms.symmetric && f > k) value += widen(w[f * terms.fields + k]);
     }
-    to.weight[int64_t{block} * kThreads + threadIdx.x] = Math::operand(value);
+    const int64_t term = int64_t{block % blocks_a_map} * kThreads + threadIdx.x;
+    to.weight[to.grad.rows ? term * to.padded_maps + h : h * terms.padded() + term] = Math::operand(value);
   }
 };
 

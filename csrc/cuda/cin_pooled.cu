@@ -35,6 +35,8 @@ template <class Math>
 class PooledLayer {
   using Operand = typename Math::Operand;
   using Real = typename Math::Real;
+  // The products of single samples wait on memory. TF32 would add roundings there that the formula lacks.
+  using SampleMath = std::conditional_t<std::is_same_v<Operand, float>, Fma<float>, Math>;
 
  public:
   PooledLayer(const CinLayer& call, Runtime& runtime)
@@ -90,7 +92,7 @@ class PooledLayer {
 
  private:
   void form_q(int64_t first, int64_t count) {
-    multiply<Math, PerWarp>(
+    multiply<SampleMath, PerWarp>(
         RowsByRows{
             samples(hidden_, first), samples(call_.x, first), {q_, kDType<Operand>, stride_, call_.fields}},
         {count, call_.in_maps, call_.fields, call_.dim}, runtime_);
@@ -101,14 +103,14 @@ class PooledLayer {
                              {1, count, terms_, call.out_maps}, runtime_);
     const Matrices dq{q_, kDType<Operand>, stride_, call.fields};
     if (call.grad_x) {
-      multiply<Math, PerWarp>(
+      multiply<SampleMath, PerWarp>(
           ColumnsByColumns{dq, samples(hidden_, first), samples(call.grad_x, first), call.add_to_x},
           {count, call.fields, call.dim, call.in_maps}, runtime_);
     }
     if (const Output target = call.hidden ? call.grad_hidden : call.grad_x) {
       const bool add = !call.hidden || call.add_to_hidden;
-      multiply<Math, PerWarp>(RowsByColumns{dq, samples(call.x, first), samples(target, first), add},
-                              {count, call.in_maps, call.dim, call.fields}, runtime_);
+      multiply<SampleMath, PerWarp>(RowsByColumns{dq, samples(call.x, first), samples(target, first), add},
+                                    {count, call.in_maps, call.dim, call.fields}, runtime_);
     }
   }
 

@@ -119,11 +119,14 @@ struct CinMaps {
       const PieceWalk walk(in.columns, int64_t{tile} * kTileColumns + Tiling::column() + across, first,
                            in.out_maps);
       with_storage<typename Math::Operand>(in.dtype, [&]<class T>(Tag<T>) {
+        auto sums = walk.in_piece(piece.at[0], piece.kStride);
+        auto biases = walk.in_pooled<T>({bias, 0});
+        auto out = walk.in_maps<T>(maps);
 #pragma unroll 4
         for (int step = 0; step < walk.steps; ++step) {
-          Real value = piece.at[walk.row(step)][walk.column(step)];
-          if (bias) value += widen(__ldg(static_cast<const T*>(bias) + first + walk.row(step)));
-          maps.sample<T>(0)[walk.element(maps.stride, step)] = narrow<T>(relu && value < 0 ? 0 : value);
+          Real value = *sums.next();
+          if (bias) value += widen(__ldg(biases.next()));
+          *out.next() = narrow<T>(relu && value < 0 ? 0 : value);
         }
       });
     });
@@ -225,7 +228,7 @@ struct CinFactorGradient {
   static constexpr int kTableStride = kTileColumns + 1;
 
   struct Stage {
-    Panel<Math, Depth::outer, kTerms, kDeep> weight;
+    Panel<Math, Depth::inner, kTerms, kDeep> weight;
     Panel<Math, Depth::outer, kTileColumns, kDeep> grad;
   };
   union Shared {
@@ -254,33 +257,32 @@ struct CinFactorGradient {
 
  private:
   template <int Count>
-  FASTCTR_DEVICE void read_column(Operand (&values)[Count], const Packed<Operand>& factor, int tile,
+  FASTCTR_DEVICE void read_column(Fetched<Operand> (&values)[Count], const Packed<Operand>& factor, int tile,
                                   int row) const {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) values[i] = factor.at(tile, row)[i * kTileColumns + threadIdx.x];
+    for (int i = 0; i < Count; ++i) values[i].fetch(factor.at(tile, row) + threadIdx.x + i * kTileColumns);
   }
 
   FASTCTR_DEVICE void contract(int tile, Real* table) const {
     Shared& memory = shared<Shared>();
     auto& piece = memory.pieces[warp_id()];
-    const int64_t terms = in.terms.padded(),
-                  n = in.columns.first + int64_t{tile} * kTileColumns + threadIdx.x;
+    const int64_t n = in.columns.first + int64_t{tile} * kTileColumns + threadIdx.x;
     const int64_t b = n / in.columns.dim, hidden_offset = b * (grad_hidden.stride - in.columns.dim) + n;
 
     // The factors of the next patch are loaded while this one is contracted.
     Patch patch{0, 0};
-    Operand next_x[Patch::kWide], next_hidden[Patch::kHigh];
+    Fetched<Operand> next_x[Patch::kWide], next_hidden[Patch::kHigh];
     Real row_sums[Patch::kHigh] = {};
     read_column(next_x, in.x, tile, 0);
     read_column(next_hidden, in.hidden, tile, 0);
 
 #pragma unroll 1
-    for (const Operand* weight = in.weight; in.terms.has(patch); weight += kTerms) {
+    for (const Operand* weight = in.weight; in.terms.has(patch); weight += kTerms * in.padded_maps) {
       WarpTile<Math, kTerms, kPiece> sums;
       pipeline<CinBlock, kStagesOf<Math>>(
           (in.out_maps + kDeep - 1) / kDeep,
           [&](int step, int stage) {
-            memory.stages[stage].weight.template fetch<CinBlock>(weight + step * kDeep * terms, terms);
+            memory.stages[stage].weight.template fetch<CinBlock>(weight + step * kDeep, in.padded_maps);
             memory.stages[stage].grad.template fetch<CinBlock>(in.grad.at(tile, step * kDeep), kTileColumns);
           },
           [](int) {},
@@ -293,9 +295,9 @@ struct CinFactorGradient {
         const Patch now = patch;
         Real x[Patch::kWide], hidden[Patch::kHigh], column_sums[Patch::kWide] = {};
 #pragma unroll
-        for (int j = 0; j < Patch::kWide; ++j) x[j] = widen(next_x[j]);
+        for (int j = 0; j < Patch::kWide; ++j) x[j] = next_x[j][0];
 #pragma unroll
-        for (int i = 0; i < Patch::kHigh; ++i) hidden[i] = widen(next_hidden[i]);
+        for (int i = 0; i < Patch::kHigh; ++i) hidden[i] = next_hidden[i][0];
         patch = in.terms.after(now);
         if (in.terms.has(patch)) {
           read_column(next_x, in.x, tile, patch.f);
@@ -349,18 +351,17 @@ struct CinFactorGradient {
                            in.terms.fields);
       with_storage<Operand>(in.dtype, [&]<class T>(Tag<T>) {
         constexpr int kInFlight = 8;
+        auto sums = walk.in_piece(table, kTableStride);
+        auto out = walk.in_maps<T>(grad_x), earlier = out;
 #pragma unroll 1
-        for (int first = 0; first < walk.steps; first += kInFlight) {
-          const auto at = [&](int i) { return grad_x.sample<T>(0) + walk.element(grad_x.stride, first + i); };
-          T before[kInFlight];
-#pragma unroll
-          for (int i = 0; i < kInFlight; ++i)
-            before[i] = add_to_x && first + i < walk.steps ? *at(i) : narrow<T>(0);
+        for (int done = 0; done < walk.steps; done += kInFlight) {
+          Fetched<T> before[kInFlight];
+          if (add_to_x) walk.read(before, earlier, done);
 #pragma unroll
           for (int i = 0; i < kInFlight; ++i) {
-            if (first + i >= walk.steps) continue;
-            *at(i) = narrow<T>(widen(before[i]) +
-                               table[walk.row(first + i) * kTableStride + walk.column(first + i)]);
+            T* to = out.next();
+            const Real* sum = sums.next();
+            if (i < walk.steps - done) *to = narrow<T>(before[i][0] + *sum);
           }
         }
       });

@@ -17,7 +17,7 @@ struct FieldWalk {
   static constexpr int kThreads = 128, kSlices = 4, kRunsAWarp = kLanes / kSlices;
   static constexpr int kInFlight = 10, kRound = kInFlight * kSlices;  // 40 fields are read at once
   static constexpr int kMinBlocks = sizeof(T) * Run == 16 ? 4 : 5;
-  using Values = Vec<T, Run>[kInFlight];
+  using Values = Fetched<T, Run>[kInFlight];
 
   int64_t b, column, fields, dim;
   int slice;
@@ -38,19 +38,25 @@ struct FieldWalk {
   // Whether this lane writes the result of its run.
   FASTCTR_DEVICE bool leads() const { return slice == 0 && fields > 0; }
 
-  // Calls `visit(i, offset in the sample)` for this lane's fields in the round that starts at `first`.
+  // Calls `visit(i)` for each of this lane's fields in the round that starts at `first`.
   template <class Visit>
   FASTCTR_DEVICE void each(int64_t first, Visit visit) const {
     const int count = at_most(kRound, fields - first) - slice;
-    int64_t offset = (first + slice) * dim + column;
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i, offset += kSlices * dim) {
-      if (i * kSlices < count) visit(i, offset);
+    for (int i = 0; i < kInFlight; ++i) {
+      if (i * kSlices < count) visit(i);
     }
   }
 
+  // The first of those fields in a tensor of [B,F,D], and the way to the next.
+  template <class Element, class View>
+  FASTCTR_DEVICE Cursor<Element> cursor(const View& view, int64_t first) const {
+    return {view.template sample<T>(b) + (first + slice) * dim + column, kSlices * dim};
+  }
+
   FASTCTR_DEVICE void read(Values& values, const Input& x, int64_t first) const {
-    each(first, [&](int i, int64_t offset) { values[i] = load<Run>(x.sample<T>(b) + offset); });
+    const auto from = cursor<const T>(x, first);
+    each(first, [&](int i) { values[i].fetch(from.at + i * from.step); });
   }
 
   // The sum of all fields, in every lane of the run. `values` is left with the first round.
@@ -59,9 +65,9 @@ struct FieldWalk {
     for (int64_t first = (ceil_div(fields, kRound) - 1) * kRound; first >= 0; first -= kRound) {
       Vec<RealOf<T>, Run> round{};
       read(values, x, first);
-      each(first, [&](int i, int64_t) {
+      each(first, [&](int i) {
 #pragma unroll
-        for (int e = 0; e < Run; ++e) round[e] += widen(values[i][e]);
+        for (int e = 0; e < Run; ++e) round[e] += values[i][e];
       });
 #pragma unroll
       for (int e = 0; e < Run; ++e) total[e] += round[e];
@@ -74,11 +80,11 @@ struct FieldWalk {
     return total;
   }
 
-  FASTCTR_DEVICE void write(const Output& out, int64_t offset, const Vec<RealOf<T>, Run>& sums) const {
+  static FASTCTR_DEVICE void write(T* target, const Vec<RealOf<T>, Run>& sums) {
     Vec<T, Run> values;
 #pragma unroll
     for (int e = 0; e < Run; ++e) values[e] = narrow<T>(sums[e]);
-    store(out.sample<T>(b) + offset, values);
+    store_global(target, values);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <cstring>
 #include <type_traits>
 
 #include "api/call.h"
@@ -68,15 +69,95 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
 template <class T>
 inline constexpr int kWidest = 16 / sizeof(T);
 
+// nvcc splits the copy of a vector of CUDA's 16-bit classes, so those move as plain words.
+template <int Bytes>
+using WordsOf = std::conditional_t<Bytes == 16, uint4, std::conditional_t<Bytes == 8, uint2, unsigned>>;
+template <class T, int N>
+using Words = std::conditional_t<std::is_class_v<T> && (N > 1), WordsOf<sizeof(T) * N>, Vec<T, N>>;
+
+template <class To, class From>
+FASTCTR_DEVICE To same_bits(const From& from) {
+  if constexpr (std::is_same_v<To, From>) {
+    return from;
+  } else {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(static_cast<void*>(&to), &from, sizeof to);
+    return to;
+  }
+}
+
 template <int N, class T>
 FASTCTR_DEVICE Vec<T, N> load(const T* source) {
-  return *reinterpret_cast<const Vec<T, N>*>(source);
+  const Words<T, N> words = *reinterpret_cast<const Words<T, N>*>(source);
+  return same_bits<Vec<T, N>>(words);
 }
 
 template <int N, class T>
 FASTCTR_DEVICE void store(T* target, const Vec<T, N>& values) {
-  *reinterpret_cast<Vec<T, N>*>(target) = values;
+  *reinterpret_cast<Words<T, N>*>(target) = same_bits<Words<T, N>>(values);
 }
+
+// For some address expressions nvcc breaks a plain store into words. The intrinsic is the same store, whole.
+template <int N, class T>
+FASTCTR_DEVICE void store_global(T* target, const Vec<T, N>& values) {
+  if constexpr (N == 1) {
+    *target = values[0];
+  } else {
+    using Word = WordsOf<alignof(Vec<T, N>)>;
+    constexpr int kWords = sizeof values / sizeof(Word);
+    const auto words = same_bits<Vec<Word, kWords>>(values);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) __stwb(reinterpret_cast<Word*>(target) + i, words[i]);
+  }
+}
+
+// N elements as they came from memory, widened only when they are used. Unpacking 16-bit values any sooner
+// would wait for each of a batch of conditional loads in turn. Zeros until fetched.
+template <class T, int N = 1>
+class Fetched {
+ public:
+  FASTCTR_DEVICE void fetch(const T* source) {
+    if constexpr (sizeof(T) * N == 2) {
+      words_[0] = *reinterpret_cast<const unsigned short*>(source);
+    } else {
+      words_ = load<kWords>(reinterpret_cast<const Word*>(source));
+    }
+  }
+
+  FASTCTR_DEVICE T raw(int i = 0) const {
+    if constexpr (sizeof(T) == 2) {
+      return same_bits<T>(static_cast<unsigned short>(words_[i / 2] >> i % 2 * 16));
+    } else {
+      return words_[i];
+    }
+  }
+
+  FASTCTR_DEVICE RealOf<T> operator[](int i) const {
+    if constexpr (std::is_same_v<T, BFloat>) {
+      return __uint_as_float(i % 2 ? words_[i / 2] & 0xffff0000 : words_[i / 2] << 16);
+    } else {
+      return widen(raw(i));
+    }
+  }
+
+ private:
+  using Word = std::conditional_t<sizeof(T) == 2, unsigned, T>;
+  static constexpr int kWords = sizeof(T) == 2 ? (N + 1) / 2 : N;
+  Vec<Word, kWords> words_{};
+};
+
+template <class T, class Step = int64_t>
+struct Cursor {
+  T* at;
+  Step step;
+
+  FASTCTR_DEVICE T* next() {
+    T* here = at;
+    at += step;
+    return here;
+  }
+};
 
 // Whether rows that start at `data`, `stride` elements apart, can be accessed n at a time. n is a power of
 // two.

@@ -16,7 +16,7 @@ struct SumFields {
     const Walk walk(call.batch, call.fields, call.dim);
     typename Walk::Values values;
     const auto sum = walk.sum(values, call.x);
-    if (walk.leads()) walk.write(call.sum, walk.column, sum);
+    if (walk.leads()) walk.write(call.sum.sample<T>(walk.b) + walk.column, sum);
   }
 };
 

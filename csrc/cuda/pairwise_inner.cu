@@ -81,15 +81,16 @@ struct GramGradient {
       int advance = static_cast<int>(pairs.advance(near.first));
 #pragma unroll 1
       for (int first = 0; first < near.count; first += kInFlight) {
-        T values[kInFlight];
+        Fetched<T> values[kInFlight];
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i, from += advance--)
-          values[i] = first + i < count ? *from : narrow<T>(0);
+        for (int i = 0; i < kInFlight; ++i, from += advance--) {
+          if (first + i < count) values[i].fetch(from);
+        }
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) {
           const int r = first + i;
-          if (upper && r <= last) *panel.at(r, lane) = convert<Operand>(values[i]);
-          if (lower && r < last) *panel.at(lane, r) = convert<Operand>(values[i]);
+          if (upper && r <= last) *panel.at(r, lane) = convert<Operand>(values[i].raw());
+          if (lower && r < last) *panel.at(lane, r) = convert<Operand>(values[i].raw());
         }
       }
     });

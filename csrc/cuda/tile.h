@@ -82,16 +82,18 @@ struct Panel {
     constexpr int kInFlight = 8, kLinesAPass = Threads::kThreads / kWidth;
     static_assert(Threads::kThreads % kWidth == 0 && kLines % (kInFlight * kLinesAPass) == 0);
     const int column = Threads::rank() % kWidth, lines = column < given.width ? given.lines : 0;
+    Cursor<const T> from{source + Threads::rank() / kWidth * stride + column, kLinesAPass * stride};
 #pragma unroll 1
     for (int first = Threads::rank() / kWidth; first < filled.lines; first += kInFlight * kLinesAPass) {
-      T values[kInFlight];
+      Fetched<T> values[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const int l = first + i * kLinesAPass;
-        values[i] = l < lines ? source[l * stride + column] : narrow<T>(0);
+        const T* at = from.next();
+        if (first + i * kLinesAPass < lines) values[i].fetch(at);
       }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) line(first + i * kLinesAPass)[column] = convert<Operand>(values[i]);
+      for (int i = 0; i < kInFlight; ++i)
+        line(first + i * kLinesAPass)[column] = convert<Operand>(values[i].raw());
     }
   }
 };
@@ -126,7 +128,7 @@ FASTCTR_DEVICE void write_runs(T* target, int64_t stride, const WarpPiece& piece
     }
 #pragma unroll
     for (int e = 0; e < Run; ++e) values[e] = narrow<T>(sums[e]);
-    store(to, values);
+    store_global(to, values);
   }
 }
 
@@ -144,14 +146,13 @@ class WarpTile {
   template <class PanelA, class PanelB>
   FASTCTR_DEVICE void multiply(PanelA& a, int row, PanelB& b, int column, int rows = Rows,
                                int columns = Columns, int depth = PanelA::kDeep) {
-    if constexpr (Math::kTensorCores) {
-#pragma unroll
-      for (int d = 0; d < PanelA::kDeep; d += Math::kStep) {
-        if (d < depth) step(a, row, b, column, rows, columns, d);
-      }
-    } else {
+    constexpr int kUnrolled = Math::kTensorCores ? 2 * Math::kStep : Math::kStep;  // more would spill
 #pragma unroll 1
-      for (int d = 0; d < depth; d += Math::kStep) step(a, row, b, column, rows, columns, d);
+    for (int first = 0; first < depth; first += kUnrolled) {
+#pragma unroll
+      for (int d = 0; d < kUnrolled; d += Math::kStep) {
+        if (depth % kUnrolled == 0 || first + d < depth) step(a, row, b, column, rows, columns, first + d);
+      }
     }
     if constexpr (kBlocked) {
       if ((terms_ += depth) >= kBlock) close_block();
