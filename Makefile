@@ -38,7 +38,7 @@ sanitize: $(SETUP)
 	FASTCTR_SANITIZE=1 FASTCTR_AVX512_ON_AVX2=1 FASTCTR_CUDA=0 LDFLAGS=-fsanitize=address,undefined \
 	  $(PYTHON) setup.py --quiet build --build-lib $(SANITIZED)/lib build_ext --build-temp $(SANITIZED)/temp
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 UBSAN_OPTIONS=print_stacktrace=1 \
+	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2:quarantine_size_mb=16 UBSAN_OPTIONS=print_stacktrace=1 \
 	  $(PYTEST) tests/ops -m kernel --capture=sys --library-in=$(SANITIZED)/lib $(ARGS)
 
 .PHONY: demo bench

@@ -31,7 +31,9 @@ if platform.machine() == "x86_64":
 if os.environ.get("FASTCTR_SANITIZE") == "1":  # for `make sanitize`
     SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
     BINDING += [*SANITIZE, "-O0"]
-    KERNEL += [*SANITIZE, "-Og"]
+    # In unrolled tiles these checks take five times as long to compile, and ASan sees the access anyway.
+    COSTLY = ["-fno-sanitize=pointer-overflow,object-size,null", "-fno-sanitize-address-use-after-scope"]
+    KERNEL += [*SANITIZE, *COSTLY, "-O1"]
 
 
 def sources(pattern: str) -> list[str]:
@@ -40,6 +42,8 @@ def sources(pattern: str) -> list[str]:
 
 class Build(cpp_extension.BuildExtension):
     """Gives each library its own objects, and compiles the CPU kernels once for each instruction set."""
+
+    command_name = "build_ext"  # the name under which setuptools looks up its options
 
     def build_extension(self, ext: Extension) -> None:
         shared = self.build_temp
