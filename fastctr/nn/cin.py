@@ -40,7 +40,7 @@ class CINLayer(nn.Module):
 
 
 class CIN(nn.Module):
-    """xDeepFM's compressed interaction network: [B,num_fields,D] -> [B,out_features]. See `fastctr.ops.cin`."""
+    """xDeepFM's compressed interaction network: [B,num_fields,D] -> [B,out_features], as `ops.cin`."""
 
     def __init__(
         self,

@@ -53,10 +53,13 @@ def _tensors(args: Arguments) -> list[Tensor]:
 
 def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> list[Any]:
     """The arguments with each one of `kind` replaced by the next of `values`."""
-    return [
-        next(values) if isinstance(arg, kind) else _replace(arg, values, kind) if isinstance(arg, list) else arg
-        for arg in args
-    ]
+    replaced = list(args)
+    for place, arg in enumerate(args):
+        if isinstance(arg, kind):
+            replaced[place] = next(values)
+        elif isinstance(arg, list):
+            replaced[place] = _replace(arg, values, kind)
+    return replaced
 
 
 def _autocast(tensors: list[Tensor], device_type: str) -> list[Tensor]:
@@ -88,9 +91,9 @@ def _lacks_kernels(tensor: Tensor) -> bool:
 class FusedOp:
     """`fastctr::name` and `fastctr::name_backward`, called as one differentiable function.
 
-    The three functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks the
-    arguments and gives the shapes of the result and of the tensors saved for the backward. `grad_shapes` is for
-    an op that returns some gradient in a shape that only broadcasts to its input's.
+    The three functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks
+    the arguments and gives the shapes of the result and of the tensors saved for the backward. `grad_shapes`
+    is for an op that returns some gradient in a shape that only broadcasts to its input's.
     """
 
     def __init__(
@@ -146,7 +149,9 @@ class FusedOp:
         if forward_ad._current_level >= 0 and any(
             forward_ad.unpack_dual(t).tangent is not None for t in _tensors(args)
         ):
-            raise NotImplementedError(f"forward-mode AD works through fastctr.ops, not through {self.forward}")
+            raise NotImplementedError(
+                f"forward-mode AD works through fastctr.ops, not through {self.forward}"
+            )
         return list(self._run_kernel(args, _tensors(args)))
 
     def _fake_forward(self, *args: Any) -> list[Tensor]:
@@ -189,14 +194,20 @@ class _Node(torch.autograd.Function):
             with torch._C._AutoDispatchBelowAutograd():
                 grads = iter(op.backward(grad, *args, saved, wanted))
         if op.grad_shapes:
-            return None, None, *(next(grads).expand_as(t) if w else None for t, w in zip(tensors, wanted))
+            return (
+                None,
+                None,
+                *(next(grads).expand_as(t) if w else None for t, w in zip(tensors, wanted, strict=True)),
+            )
         return None, None, *(next(grads) if want else None for want in wanted)
 
 
-def _reference_gradients(op: FusedOp, args: Arguments, wanted: Sequence[bool], grad: Tensor) -> Sequence[Tensor]:
+def _reference_gradients(
+    op: FusedOp, args: Arguments, wanted: Sequence[bool], grad: Tensor
+) -> Sequence[Tensor]:
     """The wanted gradients, differentiable in turn.
 
-    `torch.func.vjp` keeps the arguments apart, where `autograd.grad` would count a tensor passed twice double.
+    `torch.func.vjp` keeps the arguments apart, where `autograd.grad` would count a repeated tensor twice.
     """
     tensors = _tensors(args)
 

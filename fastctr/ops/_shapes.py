@@ -16,7 +16,7 @@ def _dtype_name(tensor: Tensor) -> str:
 
 
 class Shapes:
-    """The sizes of one call, by axis letter. The first tensor to use a letter sets it; later ones must agree."""
+    """The sizes of one call, by axis letter. The first tensor to use a letter sets it for the rest."""
 
     def __init__(self, op: str, lead_name: str, lead: Tensor) -> None:
         self.op, self.lead_name, self.lead = op, lead_name, lead

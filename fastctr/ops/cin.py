@@ -19,7 +19,7 @@ def cin(
 
     Args:
         x: [B,F,D]
-        weights: [H,K,F] for each layer. K is F in the first, and then the maps that the layer before passes on.
+        weights: [H,K,F] for each layer. K is F in the first, then the maps that the layer before passes on.
         biases: [H] for each layer
         activation: None or "relu"
         split_half: in all layers but the last, pass on the first half of the maps and pool only the second

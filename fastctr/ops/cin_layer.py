@@ -25,7 +25,9 @@ def _reference(hidden: Tensor | None, x: Tensor, weight: Tensor, bias: Tensor | 
     return reference.cin_layer(x if hidden is None else hidden, x, weight, bias)
 
 
-def _shapes(hidden: Tensor | None, x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool) -> list[list[int]]:
+def _shapes(
+    hidden: Tensor | None, x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool
+) -> list[list[int]]:
     shapes = Shapes("cin_layer", "x", x)
     shapes.check("x", x, "BFD")
     shapes.check("hidden", x if hidden is None else hidden, "BKD")
