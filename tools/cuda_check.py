@@ -32,7 +32,7 @@ JOBS = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
 SUITES = {
     "sm_80": ["tests/simt", "tests/cuda", "tests/ops"],
     "sm_75": ["tests/ops/test_values.py::test_edge_shapes"],
-    "sm_90": ["tests/ops/test_values.py::test_edge_shapes"],
+    "sm_90": ["tests/ops/test_layouts.py::test_random_shapes_and_layouts"],
 }
 
 NO_NVCC = """\

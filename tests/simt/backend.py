@@ -10,7 +10,6 @@ import functools
 import json
 import os
 import subprocess
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,9 +74,7 @@ class Emulator:
 def load() -> Emulator:
     import fastctr  # noqa: F401  (defines the schemas, and registers the kernels that are to be replaced)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        emulator = Emulator("kernels.so")
+    emulator = Emulator("kernels.so")  # torch warns once, on stderr, that a kernel is overridden
     if folder := os.environ.get("FASTCTR_SIMT_LAUNCHES"):
         atexit.register(
             lambda: Path(folder, f"{os.getpid()}.json").write_text(json.dumps(emulator.launches()))

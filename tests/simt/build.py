@@ -48,6 +48,9 @@ def _ninja_file() -> str:
     # Torch's headers are most of a binding's compile time.
     header = edge("op.h.gch", "compile", "../../csrc/ops/op.h", f"{_BINDING} -w -x c++-header")
     bindings = objects("csrc/ops/*.cpp", f"{_BINDING} -include op.h", f"| {header}")
+    planted_op = objects(
+        "tests/simt/*.cpp", f"{_BINDING} -include op.h -I../../tests/simt/include", f"| {header}"
+    )
     emulator = objects("tests/simt/emulator/*.cpp", _EMULATOR)
     wrapped = re.findall(r"^SIMT_WRAP\((\w+)\)", (ROOT / "tests/simt/emulator/tensors.cpp").read_text(), re.M)
     link = [f"-Wl,--wrap={name}" for name in wrapped]
@@ -56,7 +59,12 @@ def _ninja_file() -> str:
     # Where objects share an inline function, the linker keeps the first copy: one that is not instrumented.
     kernels, planted = objects("csrc/cuda/*.cu", _KERNEL), objects("tests/simt/*.cu", _KERNEL)
     edge("kernels.so", "link", " ".join(emulator + bindings + kernels), " ".join(link))
-    edge("planted.so", "link", " ".join(emulator + planted), " ".join(link))
+    edge(
+        "planted.so",
+        "link",
+        " ".join([*emulator, "csrc/ops/op.cpp.o", *planted_op, *planted]),
+        " ".join(link),
+    )
     return "\n".join([*lines, ""])
 
 

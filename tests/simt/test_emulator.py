@@ -111,6 +111,33 @@ def test_the_gap_between_samples_is_out_of_bounds(run):
         run("copy", values(64), gaps=(128, 120))
 
 
+def test_a_binding_exposes_its_tensors_and_nothing_else(emulator):
+    emulator.library.simt_forget_memory()
+    x = values(64).view(8, 8)
+    assert torch.equal(torch.ops.planted.copy(x, 64, 0, False)[0], x)
+    for view, count, flaw, complaint in [
+        (
+            x[:4],
+            32,
+            1,
+            "a read of 4 bytes at byte 128 ",
+        ),  # exposed by the call before, and in the same storage
+        (x[:, :6], 8, 0, "a read of 4 bytes at byte 24 "),
+        (x, 64, 4, "a write of 4 bytes at byte 256 "),
+        (x, 64, 5, "a write to an input"),
+    ]:
+        with pytest.raises(ValueError, match=complaint):
+            torch.ops.planted.copy(view, count, flaw, False)
+
+
+def test_outputs_and_scratch_start_as_nan(emulator):
+    x = values(64).view(8, 8)
+    [half_written] = torch.ops.planted.copy(x, 32, 0, False)
+    assert torch.equal(half_written[:4], x[:4])
+    assert half_written[4:].isnan().all()
+    assert torch.ops.planted.copy(x, 64, 0, True)[0].isnan().all()
+
+
 def test_a_race_between_blocks(run):
     with pytest.raises(RuntimeError, match="depends on the order"):
         run("last_block_wins", values(64), grid=(2,))
