@@ -54,14 +54,13 @@ def _tensors(args: Arguments) -> list[Tensor]:
 
 def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> list[Any]:
     """The arguments with each one of `kind` replaced by the next of `values`."""
-    return [
-        next(values)
-        if isinstance(arg, kind)
-        else _replace(arg, values, kind)
-        if isinstance(arg, list)
-        else arg
-        for arg in args
-    ]
+    replaced = list(args)
+    for place, arg in enumerate(args):
+        if isinstance(arg, kind):
+            replaced[place] = next(values)
+        elif isinstance(arg, list):
+            replaced[place] = _replace(arg, values, kind)
+    return replaced
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
