@@ -41,21 +41,21 @@ void transpose_blocks(D* to, int64_t to_ld, const S* from, int64_t from_ld, int6
   });
 }
 
-// Two vectors of columns, which may overlap, summed down the rows.
+// Two vectors of columns, which may overlap, summed down the rows. Equal terms, as a pooled gradient has, all
+// round the same way, so the sums here are kept shorter than elsewhere: 16 terms, then 16 of those.
 template <int N, class D, class S>
 FASTCTR_INLINE void sum_strip(D* to, const S* from, int64_t ld, int64_t rows, int64_t second) {
-  Vec<Real<S>, N> total[2] = {};
-  for (int64_t first = 0; first < rows; first += kSumBlock) {
-    Vec<Real<S>, N> sum[2] = {};
-    for (int64_t i = first; i < std::min(rows, first + kSumBlock); ++i) {
-      sum[0] += load<N>(from + i * ld);
-      sum[1] += load<N>(from + i * ld + second);
+  Vec<Real<S>, N> total[2] = {}, block[2] = {};
+  for (int64_t i = 0; i < rows;) {
+    Vec<Real<S>, N> run[2] = {};
+    for (const int64_t end = std::min(rows, i + 16); i < end; ++i) {
+      unroll<2>([&](int t) FASTCTR_LAMBDA { run[t] += load<N>(from + i * ld + t * second); });
     }
-    total[0] += sum[0];
-    total[1] += sum[1];
+    unroll<2>([&](int t) FASTCTR_LAMBDA { block[t] += run[t]; });
+    if (i % kSumBlock == 0)
+      unroll<2>([&](int t) FASTCTR_LAMBDA { total[t] += block[t], block[t] = Vec<Real<S>, N>{}; });
   }
-  store(to, total[0]);
-  store(to + second, total[1]);
+  unroll<2>([&](int t) FASTCTR_LAMBDA { store(to + t * second, total[t] + block[t]); });
 }
 
 }  // namespace

@@ -14,22 +14,22 @@ using torch::headeronly::ScalarType;
 constexpr size_t kMaxRank = 4;
 
 std::string dtype_name(const Tensor& tensor) {
-  switch (tensor.scalar_type()) {
-    case ScalarType::Half:
-      return "float16";
-    case ScalarType::BFloat16:
-      return "bfloat16";
-    case ScalarType::Float:
-      return "float32";
-    case ScalarType::Double:
-      return "float64";
-    case ScalarType::Int:
-      return "int32";
-    case ScalarType::Long:
-      return "int64";
-    default:
-      return torch::headeronly::toString(tensor.scalar_type());
+  static constexpr std::pair<ScalarType, const char*> kNames[] = {{ScalarType::Half, "float16"},
+                                                                  {ScalarType::BFloat16, "bfloat16"},
+                                                                  {ScalarType::Float, "float32"},
+                                                                  {ScalarType::Double, "float64"},
+                                                                  {ScalarType::Bool, "bool"},
+                                                                  {ScalarType::Byte, "uint8"},
+                                                                  {ScalarType::Char, "int8"},
+                                                                  {ScalarType::Short, "int16"},
+                                                                  {ScalarType::Int, "int32"},
+                                                                  {ScalarType::Long, "int64"},
+                                                                  {ScalarType::ComplexFloat, "complex64"},
+                                                                  {ScalarType::ComplexDouble, "complex128"}};
+  for (const auto& [type, name] : kNames) {
+    if (tensor.scalar_type() == type) return name;
   }
+  return torch::headeronly::toString(tensor.scalar_type());
 }
 
 std::string device_name(const Tensor& tensor) {

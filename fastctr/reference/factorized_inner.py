@@ -3,4 +3,4 @@ from torch import Tensor
 
 def factorized_inner(x: Tensor, theta: Tensor) -> Tensor:
     """The squared norm of the sum over f of theta[h,f] x_f: [B,F,D], [H,F] -> [B,H]."""
-    return (x.mT @ theta.T).square().sum(1)
+    return (x.transpose(1, 2) @ theta.T).square().sum(1)
