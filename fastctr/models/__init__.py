@@ -1,1 +1,46 @@
 """Ready-made models, assembled from `fastctr.nn`."""
+
+from .ctr import (
+    AFM,
+    DCN,
+    DNN,
+    FFM,
+    FM,
+    LR,
+    NFM,
+    ONN,
+    PNN,
+    AutoInt,
+    DeepCrossing,
+    DeepFM,
+    FiGNN,
+    WideDeep,
+    XDeepFM,
+)
+from .matching import GMF, LRML, MLP, NNCF, ONCF, ConvNCF, NeuMF, TransRec
+
+__all__ = [
+    "AFM",
+    "DCN",
+    "DNN",
+    "FFM",
+    "FM",
+    "GMF",
+    "LR",
+    "LRML",
+    "MLP",
+    "NFM",
+    "NNCF",
+    "ONCF",
+    "ONN",
+    "PNN",
+    "AutoInt",
+    "ConvNCF",
+    "DeepCrossing",
+    "DeepFM",
+    "FiGNN",
+    "NeuMF",
+    "TransRec",
+    "WideDeep",
+    "XDeepFM",
+]

@@ -1,0 +1,84 @@
+"""From ids, each counted within its field, to the rows of a table that holds one field after another.
+
+The range check reads the data, so under a compiler or a `torch.func` transform it runs as an op.
+"""
+
+import json
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..ops._dispatch import _mode, transformed
+from ._field import Field
+
+
+def _rows_or_end(ids: Tensor, starts: Tensor, sizes: Tensor, names: str) -> Tensor:
+    """Sends a bad id past the table's end, where the lookup fails: on CUDA, by a device assertion."""
+    return torch.where((ids >= 0) & (ids < sizes), ids + starts, starts[-1] + sizes[-1])
+
+
+def _rows(ids: Tensor, starts: Tensor, sizes: Tensor, names: str) -> Tensor:
+    """ids [...,S]; each column's first row and number of ids, [S] twice; each column's field, as JSON."""
+    ids = ids.contiguous()
+    if not ids.is_cpu:
+        return _rows_or_end(ids, starts, sizes, names)
+    outside = ids.numpy().view("u8") >= sizes.numpy().view("u8")  # a negative id wraps to a huge one
+    if outside.any():
+        index = tuple(int(axis[0]) for axis in outside.nonzero())
+        raise IndexError(
+            f"ids of field {json.loads(names)[index[-1]]!r} must be in [0, {int(sizes[index[-1]])}), "
+            f"got {int(ids[index])} at {list(index)}"
+        )
+    return ids + starts
+
+
+def _batched_rows(
+    info: Any, dims: Sequence[int | None], ids: Tensor, starts: Tensor, sizes: Tensor, names: str
+) -> tuple[Tensor, int | None]:
+    # The members of an ensemble stack their buffers, which are all alike.
+    starts, sizes = (
+        t if dim is None else t.select(dim, 0) for t, dim in ((starts, dims[1]), (sizes, dims[2]))
+    )
+    if dims[0] is None:
+        return _op(ids, starts, sizes, names), None
+    return _op(ids.movedim(dims[0], 0), starts, sizes, names), 0
+
+
+_library = torch.library.Library("fastctr", "FRAGMENT")
+_library.define("table_rows(Tensor ids, Tensor starts, Tensor sizes, str names) -> Tensor")
+_library.impl("table_rows", _rows, "CompositeExplicitAutograd")
+_op = torch.ops.fastctr.table_rows.default
+torch.library.register_fake(_op, lambda ids, *_: ids.new_empty(ids.shape), lib=_library)
+torch.library.register_vmap(_op, _batched_rows, lib=_library)
+
+
+def first_rows(fields: Sequence[Field]) -> list[int]:
+    """Where each field starts in a table, and then the table's length."""
+    return list(accumulate((field.size for field in fields), initial=0))
+
+
+class Rows(nn.Module):
+    """Checked ids -> int64 rows, both [B,slots]."""
+
+    starts: Tensor
+    sizes: Tensor
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        super().__init__()
+        columns = [
+            (f, start) for f, start in zip(fields, first_rows(fields), strict=False) for _ in range(f.slots)
+        ]
+        self.names = json.dumps([field.name for field, _ in columns])
+        self.register_buffer("starts", torch.tensor([start for _, start in columns]), persistent=False)
+        self.register_buffer("sizes", torch.tensor([field.size for field, _ in columns]), persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            plain = _mode.reference or torch.onnx.is_in_onnx_export()  # the graph must hold no op of ours
+            route = _rows_or_end if plain else _op
+        else:
+            route = _op if transformed() or type(ids) is not Tensor else _rows
+        return route(ids.long(), self.starts, self.sizes, self.names)

@@ -1,0 +1,35 @@
+"""Click-through-rate models: `model(ids, values=None, dense=None)` gives the logits, [B]."""
+
+from .afm import AFM
+from .autoint import AutoInt
+from .dcn import DCN
+from .deep_crossing import DeepCrossing
+from .deepfm import DeepFM
+from .dnn import DNN
+from .ffm import FFM
+from .fignn import FiGNN
+from .fm import FM
+from .lr import LR
+from .nfm import NFM
+from .onn import ONN
+from .pnn import PNN
+from .wide_deep import WideDeep
+from .xdeepfm import XDeepFM
+
+__all__ = [
+    "AFM",
+    "DCN",
+    "DNN",
+    "FFM",
+    "FM",
+    "LR",
+    "NFM",
+    "ONN",
+    "PNN",
+    "AutoInt",
+    "DeepCrossing",
+    "DeepFM",
+    "FiGNN",
+    "WideDeep",
+    "XDeepFM",
+]

@@ -1,0 +1,129 @@
+"""What all CTR models share: the call, its checks, and access to the tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._embedding import Embedding, LinearTerm, Table, Weights
+from .._field import Fields, as_fields, position
+from .._rows import Rows, first_rows
+
+
+class CTRModel(nn.Module):
+    """A subclass builds its layers from `self.fields`, and computes `_logits` from checked inputs."""
+
+    def __init__(self, fields: Fields, num_dense: int = 0, min_fields: int = 1) -> None:
+        super().__init__()
+        self.fields, self.num_dense = as_fields(fields), num_dense
+        if len(self.fields) < min_fields:
+            raise self._error(f"fields must number at least {min_fields}, got {len(self.fields)}")
+        if num_dense < 0:
+            raise self._error(f"num_dense must not be negative, got {num_dense}")
+        self._slots = sum(field.slots for field in self.fields)
+        self._layout = ", ".join(f.name if f.slots == 1 else f"{f.name} x{f.slots}" for f in self.fields)
+        self._rows = Rows(self.fields)
+
+    def forward(self, ids: Tensor, values: Tensor | None = None, dense: Tensor | None = None) -> Tensor:
+        """The logits, [B].
+
+        Args:
+            ids: [B,slots], int32 or int64, each counted from 0 within its field
+            values: [B,slots], scales each id's embedding and weight: a number, 1/n for a mean, 0 for padding
+            dense: [B,num_dense], goes into the MLP as it is
+        """
+        return self._logits(self._checked_rows(ids, values, dense), values, dense)
+
+    def embedding_parameters(self) -> Iterator[nn.Parameter]:
+        """The tables that ids index, linear weights included. `sparse` applies to just these."""
+        for module in self.modules():
+            if isinstance(module, Table):
+                yield module.get_parameter("weight")
+
+    @torch.no_grad()
+    def init_from_fm(self, fm: "CTRModel") -> None:
+        """Copy a trained FM's vectors, and its linear term if this model has one.
+
+        The fields and `embed_dim` must agree. A field-aware table gets an id's vector for every partner.
+        """
+        embedding, linear = getattr(fm, "embedding", None), getattr(fm, "linear", None)
+        if not isinstance(embedding, Embedding) or not isinstance(linear, LinearTerm):
+            raise TypeError(f"{type(self).__name__}: fm must be a fastctr.models.FM, got {type(fm).__name__}")
+        if len(fm.fields) != len(self.fields):
+            raise self._error(f"the FM must have {len(self.fields)} fields, got {len(fm.fields)}")
+        for ours, theirs in zip(self.fields, fm.fields, strict=True):
+            if (ours.name, ours.size) != (theirs.name, theirs.size):
+                raise self._error(f"the FM must have {ours}, got {theirs} in its place")
+        for table in self._vector_tables():
+            if table.shape[2] != embedding.embed_dim:
+                raise self._error(f"the FM must have embed_dim={table.shape[2]}, got {embedding.embed_dim}")
+            table.copy_(embedding.weight.unsqueeze(1))
+        if hasattr(self, "linear"):
+            self.get_submodule("linear").load_state_dict(linear.state_dict())
+
+    @torch.no_grad()
+    def init_from_vectors(self, field: str | int, vectors: Any) -> None:
+        """Start one field's embeddings from outside vectors: a tensor or an array, [size,embed_dim]."""
+        n, vectors, tables = position(self.fields, field), torch.as_tensor(vectors), self._vector_tables()
+        if not tables:
+            raise self._error("there are no embeddings to start")
+        name, shape = self.fields[n].name, [self.fields[n].size, tables[0].shape[2]]
+        if list(vectors.shape) != shape:
+            raise self._error(f"vectors of field {name!r} must be {shape}, got {list(vectors.shape)}")
+        for table in tables:
+            table.narrow(0, first_rows(self.fields)[n], shape[0]).copy_(vectors.unsqueeze(1))
+
+    def extra_repr(self) -> str:
+        return f"fields=[{self._layout}]" + (f", num_dense={self.num_dense}" if self.num_dense else "")
+
+    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+    def _vector_tables(self) -> list[Tensor]:
+        """Each table of embeddings, viewed as [ids, vectors of one id, embed_dim]."""
+        tables = [m for m in self.modules() if isinstance(m, Table) and not isinstance(m, Weights)]
+        return [table.weight.view(table.num_embeddings, -1, table.embed_dim) for table in tables]
+
+    def _checked_rows(self, ids: Tensor, values: Tensor | None, dense: Tensor | None = None) -> Tensor:
+        if not torch.jit.is_tracing():  # where sizes are tensors
+            self._check(ids, values, dense)
+        return self._rows(ids)
+
+    def _check(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> None:
+        device = self._rows.starts.device
+        for name, given in (("ids", ids), ("values", values), ("dense", dense)):
+            if given is None and name != "ids":
+                continue
+            if not isinstance(given, Tensor):
+                raise TypeError(f"{type(self).__name__}: {name} must be a tensor, got {type(given).__name__}")
+            if given.device != device:
+                raise self._error(f"{name} must be on {device} like the model, got {given.device}")
+        if ids.dtype not in (torch.int32, torch.int64):
+            raise self._error(f"ids must be int32 or int64, got {ids.dtype}")
+        if ids.dim() != 2 or ids.shape[1] != self._slots:
+            raise self._error(f"ids must be [B, {self._slots}] for {self._layout}, got {list(ids.shape)}")
+        if values is not None and values.shape != ids.shape:
+            raise self._error(
+                f"values must be {list(ids.shape)} for {self._layout}, got {list(values.shape)}"
+            )
+        if dense is None:
+            if self.num_dense:
+                raise self._error(f"dense must be [B, {self.num_dense}], got None")
+        elif dense.shape != (ids.shape[0], self.num_dense):
+            if not self.num_dense:
+                raise self._error("dense needs a model with an MLP, built with num_dense")
+            raise self._error(f"dense must be [{ids.shape[0]}, {self.num_dense}], got {list(dense.shape)}")
+
+    def _error(self, message: str) -> ValueError:
+        return ValueError(f"{type(self).__name__}: {message}")
+
+    def _require_choice(self, option: str, given: str, choices: tuple[str, ...]) -> None:
+        if given not in choices:
+            raise self._error(f"{option} must be one of {', '.join(map(repr, choices))}, got {given!r}")
+
+
+def with_dense(x: Tensor, dense: Tensor | None) -> Tensor:
+    """[flat(x); dense]."""
+    x = x.flatten(1)
+    return x if dense is None else torch.cat([x, dense.to(x.dtype)], dim=1)

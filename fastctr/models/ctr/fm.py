@@ -1,0 +1,26 @@
+from torch import Tensor
+
+from ...nn import BiInteraction
+from .._embedding import Embedding, LinearTerm
+from .._field import Fields
+from ._model import CTRModel
+
+
+class FM(CTRModel):
+    """Factorization machine (Rendle, 2010): z = linear + the sum over i < j of <e_i, e_j>."""
+
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        embed_dim: int = 10,
+        init_std: float = 0.01,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(fields)
+        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.linear = LinearTerm(self.fields, sparse)
+        self.interaction = BiInteraction()
+
+    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        return self.linear(rows, values) + self.interaction(self.embedding(rows, values)).sum(1)

@@ -1,0 +1,16 @@
+from torch import Tensor
+
+from .._embedding import LinearTerm
+from .._field import Fields
+from ._model import CTRModel
+
+
+class LR(CTRModel):
+    """Logistic regression: z = b + the sum of w_i x_i."""
+
+    def __init__(self, fields: Fields, *, sparse: bool = False) -> None:
+        super().__init__(fields)
+        self.linear = LinearTerm(self.fields, sparse)
+
+    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        return self.linear(rows, values)

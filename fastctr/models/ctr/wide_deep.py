@@ -1,0 +1,49 @@
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ...nn._layer import require_positive
+from .._embedding import Embedding, LinearTerm
+from .._field import Fields
+from .._mlp import MLP, linear
+from ._crosses import Crosses
+from ._model import CTRModel, with_dense
+
+
+class WideDeep(CTRModel):
+    """Wide & Deep (Cheng et al., 2016): z = linear + the crosses' weights + head(MLP([flat(E); dense])).
+
+    Args:
+        crosses: groups of two or more fields, by name or position. Each tuple of a group's ids has a weight.
+        cross_buckets: the most weights that one cross has. A cross with more tuples than that is hashed.
+    """
+
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        embed_dim: int = 32,
+        crosses: Sequence[Sequence[str | int]] = (),
+        cross_buckets: int = 100_000,
+        hidden: Sequence[int] = (1024, 512, 256),
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        num_dense: int = 0,
+        init_std: float = 0.01,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(fields, num_dense)
+        require_positive(self, cross_buckets=cross_buckets)
+        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.linear = LinearTerm(self.fields, sparse)
+        self.crosses = Crosses(self.fields, crosses, cross_buckets, sparse) if crosses else None
+        self.mlp = MLP(
+            len(self.fields) * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm
+        )
+        self.head = linear(self.mlp.out_features, 1, bias=False)
+
+    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        wide = self.linear(rows, values)
+        if self.crosses is not None:
+            wide = wide + self.crosses(rows - self._rows.starts, values)
+        return wide + self.head(self.mlp(with_dense(self.embedding(rows, values), dense))).squeeze(1)

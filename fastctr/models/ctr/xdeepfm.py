@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ...nn import (
+    CIN,
+)
+from .._embedding import Embedding, LinearTerm
+from .._field import Fields
+from .._mlp import MLP, linear
+from ._model import CTRModel, with_dense
+
+
+class XDeepFM(CTRModel):
+    """xDeepFM (Lian et al., 2018): z = linear + cin_head(CIN(E)) + head(MLP([flat(E); dense])).
+
+    Args:
+        cin_sizes, cin_bias, cin_activation, cin_split_half: the options of `fastctr.nn.CIN`
+    """
+
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        embed_dim: int = 10,
+        cin_sizes: Sequence[int] = (200, 200, 200),
+        cin_bias: bool = False,
+        cin_activation: str | None = None,
+        cin_split_half: bool = False,
+        hidden: Sequence[int] = (400, 400),
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        num_dense: int = 0,
+        init_std: float = 0.01,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(fields, num_dense)
+        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.linear = LinearTerm(self.fields, sparse)
+        self.cin = CIN(len(self.fields), cin_sizes, cin_bias, cin_activation, cin_split_half)
+        self.cin_head = linear(self.cin.out_features, 1, bias=False)
+        self.mlp = MLP(
+            len(self.fields) * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm
+        )
+        self.head = linear(self.mlp.out_features, 1, bias=False)
+
+    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        e = self.embedding(rows, values)
+        heads = self.cin_head(self.cin(e)) + self.head(self.mlp(with_dense(e, dense)))
+        return self.linear(rows, values) + heads.squeeze(1)
