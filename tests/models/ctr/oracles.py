@@ -1,0 +1,279 @@
+"""Each model's logit for one sample in eval mode, from its equations, in loops over Python numbers.
+
+Nothing here comes from torch or fastctr. Vectors are lists, and weights are read from a state_dict by key.
+"""
+
+import math
+from itertools import combinations, product
+
+
+def dot(a, b):
+    return sum(x * y for x, y in zip(a, b, strict=True))
+
+
+def times(a, b):
+    return [x * y for x, y in zip(a, b, strict=True)]
+
+
+def plus(*vectors):
+    return [sum(xs) for xs in zip(*vectors, strict=True)]
+
+
+def scale(c, a):
+    return [c * x for x in a]
+
+
+def mix(weights, vectors):
+    return plus(*(scale(c, a) for c, a in zip(weights, vectors, strict=True)))
+
+
+def matvec(matrix, a):
+    return [dot(row, a) for row in matrix]
+
+
+def flat(vectors):
+    return [x for a in vectors for x in a]
+
+
+def relu(a):
+    return [max(x, 0.0) for x in a]
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x))
+
+
+def softmax(a):
+    powers = [math.exp(x - max(a)) for x in a]
+    return scale(1 / sum(powers), powers)
+
+
+class Oracle:
+    def __init__(self, fields, options, state, ids, values, dense):
+        self.options, self.state, self.dense = options, state, dense
+        self.names, self.sizes = [f.name for f in fields], [f.size for f in fields]
+        entries = iter(zip(ids, values, strict=True))
+        self.entries = [[next(entries) for _ in range(f.slots)] for f in fields]  # (id, value) by field
+        self.count = len(fields)
+        self.pairs = list(combinations(range(self.count), 2))
+
+    def lookup(self, table, i):
+        return plus(*(scale(value, table[sum(self.sizes[:i]) + id_]) for id_, value in self.entries[i]))
+
+    def towards(self, key, i, j):
+        """e_ij, from a table whose rows are [F,D] or [F*D]."""
+        rows = [flat(row) if isinstance(row[0], list) else row for row in self.state[key]]
+        size = self.options["embed_dim"]
+        return self.lookup(rows, i)[j * size : (j + 1) * size]
+
+    @property
+    def e(self):
+        return [self.lookup(self.state["embedding.weight"], i) for i in range(self.count)]
+
+    @property
+    def x(self):
+        return flat(self.e) + self.dense
+
+    @property
+    def lin(self):
+        weights = self.state["linear.table.weight"]
+        return self.state["linear.bias"][0] + sum(self.lookup(weights, i)[0] for i in range(self.count))
+
+    @property
+    def products(self):
+        e = self.e
+        return [times(e[i], e[j]) for i, j in self.pairs]
+
+    def affine(self, name, x):
+        y = matvec(self.state[f"{name}.weight"], x)
+        return plus(y, self.state.get(f"{name}.bias", [0] * len(y)))
+
+    def head(self, x, name="head"):
+        (z,) = self.affine(name, x)
+        return z
+
+    def norm(self, name, x):
+        if not self.options.get("batch_norm"):
+            return x
+        parts = (self.state[f"{name}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        return [(v - m) / math.sqrt(var + 1e-5) * g + b for v, m, var, g, b in zip(x, *parts, strict=True)]
+
+    def layer(self, name, x):
+        return relu(self.norm(f"{name}.norm", self.affine(f"{name}.linear", x)))
+
+    def mlp(self, x, start=0):
+        for n in range(start, len(self.options["hidden"])):
+            x = self.layer(f"mlp.layers.{n}", x)
+        return x
+
+    def attend(self, name, e):
+        """The heads side by side, before the ReLU."""
+        heads, size = self.options["num_heads"], self.options["head_dim"]
+        out = [[] for _ in e]
+        for head in range(heads):
+            starts = [(part * heads + head) * size for part in range(3)]
+            q, k, v = ([matvec(self.state[f"{name}.qkv.weight"][s : s + size], x) for x in e] for s in starts)
+            for i in range(self.count):
+                out[i] += mix(softmax([dot(q[i], key) / math.sqrt(size) for key in k]), v)
+        return out
+
+    def LR(self):
+        return self.lin
+
+    def FM(self):
+        return self.lin + sum(flat(self.products))
+
+    def FFM(self):
+        key = "inner.weight"
+        return self.lin + sum(dot(self.towards(key, i, j), self.towards(key, j, i)) for i, j in self.pairs)
+
+    def DNN(self):
+        return self.head(self.mlp(self.x))
+
+    def WideDeep(self):
+        z, start = self.lin + self.DNN(), 0
+        for cross in self.options.get("crosses", ()):
+            members = [self.names.index(key) if isinstance(key, str) else key for key in cross]
+            tuples, buckets = (
+                list(product(*(range(self.sizes[i]) for i in members))),
+                self.options["cross_buckets"],
+            )
+            for chosen in product(*(self.entries[i] for i in members)):
+                ids, values = zip(*chosen, strict=True)
+                hashed = 0
+                for id_ in ids:
+                    hashed = (hashed + id_) * 1583458089 % 2147483647
+                place = tuples.index(ids) if len(tuples) <= buckets else hashed % buckets
+                z += self.state["crosses.weight"][start + place][0] * math.prod(values)
+            start += min(len(tuples), buckets)
+        return z
+
+    def DeepCrossing(self):
+        x = flat(self.e)
+        if self.options.get("embed_relu", True):
+            x = relu(plus(x, flat(self.state["embed_bias"])))
+        x += self.dense
+        for n in range(len(self.options["hidden"])):
+            x = relu(plus(x, self.affine(f"units.{n}.output", self.layer(f"units.{n}.mlp.layers.0", x))))
+        return self.head(x)
+
+    def signal(self, kind):
+        e, name = self.e, f"products.{kind}"
+        if kind == "factorized":
+            return [dot(mix(theta, e), mix(theta, e)) for theta in self.state[f"{name}.theta"]]
+        if kind == "outer":
+            return [dot(plus(*e), matvec(w, plus(*e))) for w in self.state[f"{name}.weight"]]
+        if kind == "inner":
+            return self.affine(f"{name}.projection", [dot(e[i], e[j]) for i, j in self.pairs])
+        apply = {"full": matvec, "diagonal": times, "scalar": scale}[self.options.get("kernel", "full")]
+        kernels = zip(self.state[f"{name}.pairs.weight"], self.pairs, strict=True)
+        return self.affine(f"{name}.projection", [dot(e[i], apply(k, e[j])) for k, (i, j) in kernels])
+
+    def PNN(self):
+        l_p = plus(*map(self.signal, self.options.get("product", "inner").split("+")))
+        if self.options.get("combine") == "concat":
+            return self.head(self.mlp(self.affine("linear_signal", self.x) + l_p))
+        l_1 = relu(self.norm("mlp.layers.0.norm", plus(self.affine("mlp.layers.0.linear", self.x), l_p)))
+        return self.head(self.mlp(l_1, start=1))
+
+    def DeepFM(self):
+        return self.FM() + self.DNN()
+
+    def NFM(self):
+        return self.lin + self.head(self.mlp(self.norm("norm", plus(*self.products)) + self.dense))
+
+    def afm_parts(self):
+        """Each pair's attention and contribution."""
+        h = self.state["attention.projection"]
+        a = softmax([dot(h, relu(self.affine("attention", v))) for v in self.products])
+        return a, times(a, [self.head(v) for v in self.products])
+
+    def AFM(self):
+        return self.lin + sum(self.afm_parts()[1])
+
+    def DCN(self):
+        x = x_0 = self.x
+        for n in range(self.options["cross_layers"]):
+            x = plus(scale(dot(x, self.state["cross.weights"][n]), x_0), self.state["cross.biases"][n], x)
+        return self.head(x + self.mlp(x_0))
+
+    def XDeepFM(self):
+        e, sizes, pooled = self.e, self.options["cin_sizes"], []
+        previous = e
+        for n, size in enumerate(sizes):
+            maps = []
+            for h in range(size):
+                row = mix(flat(self.state[f"cin.weights.{n}"][h]), [times(a, b) for a in previous for b in e])
+                if self.options.get("cin_bias"):
+                    row = [v + self.state[f"cin.biases.{n}"][h] for v in row]
+                maps.append(relu(row) if self.options.get("cin_activation") else row)
+            previous = maps
+            if self.options.get("cin_split_half") and n < len(sizes) - 1:
+                previous, maps = maps[: size // 2], maps[size // 2 :]
+            pooled += map(sum, maps)
+        return self.lin + self.head(pooled, "cin_head") + self.DNN()
+
+    def operation(self, kind, p, i, j):
+        name = f"products.{kind}"
+        key = f"{name}.weight" if kind == "inner" else f"{name}.embedding.weight"
+        a, b = self.towards(key, i, j), self.towards(key, j, i)
+        if kind == "inner":
+            return dot(a, b)
+        if kind == "outer":
+            return dot(a, matvec(self.state[f"{name}.weight"][p], b))
+        w, bias, u = (self.state[f"{name}.{part}"][p] for part in ("weight", "bias", "projection"))
+        return dot(u, relu(plus(matvec(w, a + b), bias)))
+
+    def ONN(self):
+        pairs = self.pairs
+        if items := self.options.get("item_fields"):
+            users = self.options.get("user_fields", [name for name in self.names if name not in items])
+            pairs = sorted(sorted(map(self.names.index, pair)) for pair in product(users, items))
+        x = flat(self.e)
+        for kind in self.options.get("operation", "inner").split("+"):
+            x += [self.operation(kind, p, i, j) for p, (i, j) in enumerate(pairs)]
+        x = self.norm("norm", x + self.dense)
+        for n in range(len(self.options["hidden"])):
+            x = self.norm(f"mlp.layers.{n}.norm", relu(self.affine(f"mlp.layers.{n}.linear", x)))
+        return self.head(x)
+
+    def gru(self, m, h):
+        a = plus(matvec(self.state["gru.weight_ih"], m), self.state["gru.bias_ih"])
+        b = plus(matvec(self.state["gru.weight_hh"], h), self.state["gru.bias_hh"])
+        d, out = len(h), []
+        for n in range(d):
+            reset, keep = sigmoid(a[n] + b[n]), sigmoid(a[d + n] + b[d + n])
+            out.append((1 - keep) * math.tanh(a[2 * d + n] + reset * b[2 * d + n]) + keep * h[n])
+        return out
+
+    def fignn_parts(self):
+        """The graph, and each field's weight and score."""
+        first, nodes, graph = self.e, range(self.count), []
+        if self.options.get("self_attention", True):
+            first = [relu(h) for h in self.attend("attention", first)]
+        for i in nodes:
+            scores = [dot(flat(self.state["edge.weight"]), first[i] + first[j]) for j in nodes if j != i]
+            graph.append(softmax([s if s > 0 else 0.01 * s for s in scores]))
+            graph[i].insert(i, 0.0)
+        h, update = first, self.gru if self.options.get("gru", True) else plus
+        for step in range(self.options.get("steps", 2)):
+            n = 0 if self.options.get("share_steps", True) else step
+            w_in, w_out, bias = (self.state[f"messages.{n}.{part}"] for part in ("w_in", "w_out", "bias"))
+            sent = [matvec(w_out[j], h[j]) for j in nodes]
+            m = [plus(matvec(w_in[i], mix(graph[i], sent)), bias) for i in nodes]
+            h = [plus(update(m[i], h[i]), first[i]) for i in nodes]
+        return graph, [sigmoid(self.head(x, "gate")) for x in h], [self.head(x) for x in h]
+
+    def FiGNN(self):
+        return dot(*self.fignn_parts()[1:])
+
+    def AutoInt(self):
+        e = self.e
+        for n in range(self.options["attention_layers"]):
+            heads = self.attend(f"attention.{n}", e)
+            e = [
+                relu(plus(heads[i], self.affine(f"attention.{n}.residual", e[i]))) for i in range(self.count)
+            ]
+        return self.head(flat(e)) + (
+            self.head(self.mlp(self.x), "mlp_head") if "hidden" in self.options else 0
+        )
