@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import shapes
-from tests.support.accuracy import check_kernels, draw_enough, draw_for
+from tests.support.accuracy import check_kernels, check_shape, draw_enough, draw_for
 from tests.support.shapes import FEW, MANY, each_op, each_shape
 
 pytestmark = pytest.mark.kernel
@@ -43,8 +43,7 @@ some_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @each_op(FEW, ALIGNED)
 def test_layout(backend, row, config, layout, dtype):
-    cases = draw_enough(backend, row, config, dtype)
-    check_kernels(backend, [case.map(lambda _, tensor: LAYOUTS[layout](tensor)) for case in cases])
+    check_shape(backend, row, config, dtype, lambda _, tensor: LAYOUTS[layout](tensor))
 
 
 @each_shape(lambda row: [shapes.random_sizes(row, seed) for seed in range(8)])
@@ -55,7 +54,7 @@ def test_random_shapes_and_layouts(backend, row, config, dtype):
         order = rng.sample(range(tensor.dim()), tensor.dim()) if rng.random() < 0.3 else None
         return relaid(tensor, order, rng.choice([1, 1, 1, 2]), rng.choice([0, 0, 1, 8]), rng.randrange(9))
 
-    check_kernels(backend, [case.map(scatter) for case in draw_enough(backend, row, config, dtype)])
+    check_shape(backend, row, config, dtype, scatter)
 
 
 @each_op(FEW, MANY)

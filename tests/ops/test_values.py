@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -9,24 +10,32 @@ import torch
 
 from fastctr.bench._table import TABLE
 from tests.support import shapes
-from tests.support.accuracy import Judge, assert_same_bits, check_kernels, draw_enough, draw_for
+from tests.support.accuracy import (
+    Judge,
+    assert_same_bits,
+    check_kernels,
+    check_shape,
+    draw_enough,
+    draw_for,
+    over_enough_draws,
+)
 from tests.support.backend import deterministic, use_threads
 from tests.support.shapes import DTYPES, FEW, MANY, each_op, each_option, each_shape
 
 pytestmark = pytest.mark.kernel
 
 # Enough work that every kernel splits it among threads and blocks.
-SPLIT = {"batch": 613, "fields": 23, "dim": 20, "maps": 12, "width": 20, "layers": (12, 10)}
+SPLIT = {"batch": 613, "fields": 23, "dim": 20, "maps": 12, "width": 20, "layers": (12, 10), "rows": 999}
 
 
 @each_shape(lambda row: shapes.EDGES + shapes.OWN_EDGES.get(row.name, []))
 def test_edge_shapes(backend, row, config, dtype):
-    check_kernels(backend, draw_enough(backend, row, config, dtype))
+    check_shape(backend, row, config, dtype)
 
 
 @each_shape(lambda row: shapes.LONG_SUMS + shapes.OWN_LONG_SUMS.get(row.name, []), [torch.float32])
 def test_long_sums(backend, row, config, dtype):
-    check_kernels(backend, draw_enough(backend, row, config, dtype))
+    check_shape(backend, row, config, dtype)
 
 
 @each_shape(lambda row: [{"batch": 5003}], [torch.bfloat16, torch.float16])
@@ -37,7 +46,7 @@ def test_16_bit_gradients_are_summed_in_float32(backend, row, config, dtype):
 @each_option(SPLIT)
 def test_work_split_among_threads(backend, row, config):
     with use_threads(3):
-        check_kernels(backend, [draw_for(backend, row, config, torch.float32)])
+        check_shape(backend, row, config, torch.float32)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -68,11 +77,24 @@ def test_bi_interaction_does_not_cancel(backend):
         judge.check(found, label=str(variant))
 
 
+def test_factorized_inner_sums_before_it_squares(device):
+    """Squaring first would give 30."""
+    x, theta = torch.tensor([[[1.0, 2], [3, 4]]], device=device), torch.tensor([[1.0, -1]], device=device)
+    row = TABLE["factorized_inner"]
+    assert row.op(x, theta).tolist() == row.reference(x, theta).tolist() == [[8]]
+
+
 @each_option(FEW, MANY)
 def test_every_subset_of_wanted_gradients(backend, row, config):
-    cases = draw_enough(backend, row, config, torch.float32)
+    over_enough_draws(
+        partial(_check_subsets, backend, row), partial(draw_enough, backend, row, config, torch.float32)
+    )
+
+
+def _check_subsets(backend, row, cases):
     judge, names = Judge(*cases), cases[0].differentiable
-    subsets = [subset for size in range(len(names) + 1) for subset in itertools.combinations(names, size)]
+    sizes = range(len(names) + 1) if len(names) <= 5 else [0, 1, len(names) - 1]  # a list of tables is long
+    subsets = [subset for size in sizes for subset in itertools.combinations(names, size)]
     for wanted, variant in itertools.product(subsets, backend.variants(torch.float32)):
         with variant.active():
             runs = [case.run(row.op, wanted) for case in cases]
@@ -98,7 +120,7 @@ def test_nan_and_infinity_stay_in_their_sample(backend, row, config, dtype, pois
         with variant.active():
             expected, found = clean.run(row.op), clean.map(infect).run(row.op)
         assert_same_bits(healthy_part(found), healthy_part(expected), variant)
-        for name in clean.grads:
+        for name in clean.grads if clean.batched.intersection(clean.differentiable) else []:
             assert not found[name][sick].isfinite().flatten(1).all(1).any(), f"{name} hides it ({variant})"
 
 

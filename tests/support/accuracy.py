@@ -5,8 +5,8 @@ no further from the float64 reference than twice the reference run in that dtype
 float32, 1 eps in 16 bits and in TF32.
 """
 
-from contextlib import nullcontext
-from functools import cache
+from contextlib import nullcontext, suppress
+from functools import cache, partial
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,7 +20,15 @@ _FLOAT64_TOLERANCE = 1e-12
 # A ratio of rounding errors says nothing over a few numbers, so tiny tensors are judged over several draws.
 _ENOUGH_NUMBERS, _MAX_DRAWS = 16, 8
 
+# The few elements of a bias's gradient can share one rounding error, which is all there is where its terms
+# cancel. If such a tensor misses, the same bound is applied over many draws, the first included.
+_FEW_NUMBERS, _MANY_DRAWS = 300, 48
+
 _aten = torch.ops.aten
+
+
+class _MissedOverFewNumbers(AssertionError):
+    pass
 
 
 def round_to_tf32(tensor):
@@ -66,7 +74,7 @@ class Judge:
                 continue
             own = float((self.rounded(tf32)[name].double() - exact).norm())
             if not error <= 2 * own < float("inf"):
-                raise AssertionError(
+                raise (_MissedOverFewNumbers if found[0].numel() <= _FEW_NUMBERS else AssertionError)(
                     f"{what} is off by {error:.3g} in a norm of {size:.3g}: "
                     f"the floor is {floor:.3g}, and the reference is off by {own:.3g}"
                 )
@@ -94,6 +102,24 @@ def draw_enough(backend, row, config, dtype):
     fewest = min((t.numel() for t in (first.inputs | first.grads).values() if t.numel()), default=1)
     draws = 1 if dtype == torch.float64 else min(_MAX_DRAWS, -(-_ENOUGH_NUMBERS // fewest))
     return [first, *(draw_for(backend, row, config, dtype) for _ in range(draws - 1))]
+
+
+def over_enough_draws(check, draw_cases):
+    """Calls `check` on the list that `draw_cases` gives, and on a longer one if chance may have failed it."""
+    cases = draw_cases()
+    with suppress(_MissedOverFewNumbers):
+        return check(cases)
+    while len(cases) < _MANY_DRAWS:
+        cases += draw_cases()
+    return check(cases)
+
+
+def check_shape(backend, row, config, dtype, change=lambda _, tensor: tensor):
+    """`check_kernels` on random cases, with `change(name, tensor)` for each of their tensors."""
+    over_enough_draws(
+        partial(check_kernels, backend),
+        lambda: [case.map(change) for case in draw_enough(backend, row, config, dtype)],
+    )
 
 
 def check_kernels(backend, cases):

@@ -101,7 +101,11 @@ def draw(row, config, dtype=torch.float64, device="cpu", coarsest=None):
     inputs, other = named_tensors(template), sample(int(config["batch"] == 0))
     batched = frozenset(name for name in inputs if inputs[name].shape != other[name].shape)
     case = Case(row, template, inputs, {}, batched)
-    _leave_kinks(case, sample, config["batch"], _KINK_MARGIN[coarsest or dtype])
+    margin = _KINK_MARGIN[coarsest or dtype]
+    if row.name == "pairwise_attention" and _too_crowded(config["fields"], config["width"], margin):
+        _put_on_a_grid(inputs["x"], inputs["weight"], inputs["bias"])
+    else:
+        _leave_kinks(case, sample, config["batch"], margin)
 
     results = named_tensors({"result": row.reference(**case.map(_one_sample(batched)).arguments())})
     grads = {name: torch.randn(config["batch"], *t.shape[1:]).to(dtype) for name, t in results.items()}
@@ -129,6 +133,26 @@ def _relu_inputs(case, samples):
     return mode.seen
 
 
+def _too_crowded(fields, units, margin):
+    """Whether redrawing a pair's fields is slow, or brings about as many inputs near zero as it clears."""
+    return fields > 64 or fields * units * margin > 0.25
+
+
+def _put_on_a_grid(x, weight, bias):
+    """Makes each W (x_i * x_j) + bias an odd multiple of one step, which no dtype rounds across zero.
+
+    x and W keep four bits, so that a product of two is exact even in bfloat16.
+    """
+
+    def snap(tensor, step, most):
+        tensor.copy_((2 * (tensor.double() / step / 2).floor() + 1).clamp(-most, most) * step)
+
+    step = 2.0 ** -(2 + weight.shape[1].bit_length() // 2)
+    snap(x, 1 / 4, 15)
+    snap(weight, step, 15)
+    snap(bias.mul_(4 * step), step / 32, 255)
+
+
 def _leave_kinks(case, sample, batch, margin):
     """Redraws, in place, just those elements of a sample on which a ReLU input near zero depends."""
     if batch == 0 or not _relu_inputs(case.map(_one_sample(case.batched)), {}):
@@ -144,7 +168,8 @@ def _leave_kinks(case, sample, batch, margin):
         near = [
             z[z.abs() < limit].abs() for z, limit in zip(_relu_inputs(exact, samples), limits, strict=True)
         ]
-        causes = [grad != 0 for grad in torch.autograd.grad(torch.cat(near).sum(), leaves)]
+        grads = torch.autograd.grad(torch.cat(near).sum(), leaves, materialize_grads=True)
+        causes = [grad != 0 for grad in grads]
         fresh = sample(len(rows))
         for name, cause in zip(names, causes, strict=True):
             case.inputs[name][rows] = torch.where(cause, fresh[name], case.inputs[name][rows])

@@ -11,8 +11,17 @@ ROWS = list(TABLE.values())
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 
 # Kernels take one route for a few samples and another for many. A size not named here is OTHER_SIZE.
-FEW = {"batch": 3, "fields": 5, "dim": 4, "maps": 2, "layers": (6, 7)}
-MANY = {"batch": 70, "fields": 9, "dim": 10, "maps": 7, "width": 19, "layers": (14, 9)}
+FEW = {"batch": 3, "fields": 5, "dim": 4, "maps": 2, "layers": (6, 7), "rows": 11, "depth": 3}
+MANY = {
+    "batch": 70,
+    "fields": 9,
+    "dim": 10,
+    "maps": 7,
+    "width": 19,
+    "layers": (14, 9),
+    "rows": 99,
+    "depth": 5,
+}
 OTHER_SIZE = 6
 
 
@@ -74,6 +83,41 @@ OWN_EDGES = {
         _at(9, 3, 8, layers=(260, 259), activation=None),
         _at(18, 39, 16, layers=(128, 128), activation=None),
     ],
+    "pairwise_bilinear": [_at(3, 0, 4), _at(3, 4, 0), _at(15, 5, 7), _at(16, 3, 64), _at(70, 39, 16)],
+    "factorized_inner": [
+        _at(3, 0, 4),
+        _at(3, 4, 0),
+        _at(3, 4, 5, width=0),
+        _at(70, 3, 5, width=1),
+        _at(20, 5, 7, width=49),
+        _at(9, 3, 8, width=259),
+        _at(35, 39, 16, width=128),
+    ],
+    "field_aware_inner": [
+        _at(20, 4, 5, rows=1),
+        _at(257, 2, 4, rows=2),  # a row's run of lookups crosses a block
+        _at(33, 5, 3, rows=4000),  # most rows are never looked up
+        _at(19, 39, 4, rows=390),
+    ],
+    "pairwise_attention": [
+        _at(3, 0, 4),
+        _at(20, 6, 5, width=1),
+        _at(5, 20, 8, width=17),  # 190 pairs, and then 210: on both sides of a slab
+        _at(5, 21, 8, width=32),
+        _at(3, 5, 6, width=259),
+        _at(9, 39, 16, width=16),
+        _at(3, 12, 64, width=64),
+    ],
+    "cross": [
+        {"batch": 3, "features": 0},
+        {"batch": 6, "features": 31, "depth": 1},
+        {"batch": 24, "features": 33, "depth": 4},
+        {"batch": 25, "features": 255, "depth": 5},
+        {"batch": 49, "features": 624, "depth": 4},
+        {"batch": 13, "features": 19, "depth": 9},
+        {"batch": 5, "features": 4099, "depth": 2},
+    ],
+    "graph_propagate": [_at(3, 0, 4), _at(3, 4, 0), _at(12, 5, 7), _at(13, 3, 64), _at(37, 39, 16)],
 }
 
 # Sums that lose digits unless they are taken in blocks. The batch is also past the y and z limits of a grid.
@@ -84,6 +128,12 @@ OWN_LONG_SUMS = {
     "outer_projection": [_at(8, 20_000, 4), _at(40, 2, 3, width=20_000)],
     "cin_layer": [_at(1, 3, 40_000), _at(9, 150, 8, maps=150), _at(9, 3, 8, width=20_000)],
     "cin": [_at(2, 3, 40_000)],
+    "pairwise_bilinear": [_at(b, 3, 20_000, kernel=k) for b in (4, 17) for k in ("scalar", "diagonal")],
+    "factorized_inner": [_at(4, 20_000, 4), _at(4, 3, 40_000), _at(9, 3, 4, width=20_000)],
+    "field_aware_inner": [_at(4, 4, 40_000, rows=8)],
+    "pairwise_attention": [_at(4, 400, 4), _at(4, 4, 20_000), _at(4, 4, 4, width=20_000)],
+    "cross": [{"batch": 9, "features": 70_000}],
+    "graph_propagate": [_at(1, 2000, 2)],
 }
 
 
@@ -92,11 +142,18 @@ def _is_size(value):
 
 
 def configure(row, sizes=FEW, options=None):
-    """The row's config at those of `sizes` that it has. The last options, by default, turn the most on."""
+    """The row's config at those of `sizes` that it has. The last options, by default, turn the most on.
+
+    An op on flat features gets the fields side by side, unless `sizes` says how many features there are.
+    """
     own = {key for config in (*row.configs, *row.options) for key in config}
     config = {key: FEW.get(key, OTHER_SIZE) for key, value in row.configs[0].items() if _is_size(value)}
     config |= row.options[-1] if options is None else options
+    sizes = {"features": sizes.get("fields", FEW["fields"]) * sizes.get("dim", FEW["dim"])} | sizes
     return config | {key: value for key, value in sizes.items() if key in own}
+
+
+_RANDOM_LIMITS = {"batch": [8, 90], "features": [40, 700], "rows": [12, 300], "depth": [3, 6]}
 
 
 def random_sizes(row, seed):
@@ -105,7 +162,7 @@ def random_sizes(row, seed):
     def size(key, like):
         if isinstance(like, tuple):
             return (*(2 * rng.randint(1, 9) for _ in range(rng.randint(0, 2))), rng.randint(1, 18))
-        return rng.randint(1, rng.choice([8, 90] if key == "batch" else [12, 40]))
+        return rng.randint(1, rng.choice(_RANDOM_LIMITS.get(key, [12, 40])))
 
     return {key: size(key, value) for key, value in row.configs[0].items() if _is_size(value)}
 
