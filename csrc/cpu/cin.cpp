@@ -14,7 +14,7 @@ class Epilogue {
   Epilogue(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime, const Workers& workers)
       : call_(call),
         plan_(plan),
-        spares_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.ld * call.out_maps : 0)),
+        spares_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.ld * (call.out_maps + 3) : 0)),
         bias_(real_parameter<T>(runtime, call.bias, call.dtype, call.out_maps)) {}
 
   void operator()(T* y, Range maps, Range batch, int64_t worker) const {

@@ -42,8 +42,10 @@ class Columns {
     const Source source = samples(tensor, dtype_).at(batch.begin, rows.begin * dim_);
     block += size(rows.begin);
     if (layout.depth > 1) {
-      for (int64_t row = 0; row < rows.size(); ++row)
-        load_flat(block + size(row), source.at(0, row * dim_), dim_, batch);
+      for_panels(source, rows, batch, [&](Source some, int64_t b, int64_t count, int64_t row) {
+        transpose({block + size(row) + b, ld}, some, count, dim_);
+      });
+      for (int64_t row = 0; row < rows.size(); ++row) zero_padding(block + size(row), dim_, batch);
     } else if (span == 1) {
       load_flat(block, source, rows.size(), batch);
     } else {
@@ -57,8 +59,9 @@ class Columns {
   void store(Output tensor, const T* block, Range rows, Range batch) const {
     const Target target = samples(tensor, dtype_).at(batch.begin, rows.begin * dim_);
     if (layout.depth > 1) {
-      for (int64_t row = 0; row < rows.size(); ++row)
-        transpose(target.at(0, row * dim_), {block + size(row), ld}, dim_, batch.size());
+      for_panels(target, rows, batch, [&](Target some, int64_t b, int64_t count, int64_t row) {
+        transpose(some, {block + size(row) + b, ld}, dim_, count);
+      });
     } else if (span == 1) {
       transpose(target, {block, ld}, rows.size(), batch.size());
     } else {
@@ -68,33 +71,64 @@ class Columns {
   }
 
   // Some elements of a [B,n] tensor into the first rows of a matrix, each across all the columns of its
-  // sample. `spare` is as large as the matrix, and needed only if a sample has several columns.
-  void spread(T* matrix, Input tensor, Range rows, Range batch, T* spare = nullptr) const {
+  // sample. `spare` is as large as the matrix, and needed only if a sample has several columns. With
+  // `factors`, a matrix of the same shape, the result is the product of the two.
+  void spread(T* matrix, Input tensor, Range rows, Range batch, T* spare = nullptr,
+              const T* factors = nullptr) const {
     const Source source = samples(tensor, dtype_).at(batch.begin, rows.begin);
-    if (span == 1) return load_flat(matrix, source, rows.size(), batch);
-    transpose({spare, batch.size()}, source, batch.size(), rows.size());
+    if (span == 1 && !factors) return load_flat(matrix, source, rows.size(), batch);
+    copy({spare, rows.size()}, source, batch.size(), rows.size());
     with_width<kLanes<T>>(span, [=, span = span, ld = ld]<int N>() {
-      for (int64_t row = 0; row < rows.size(); ++row) {
-        for (int64_t b = 0; b < batch.size(); ++b) {
-          const auto value = splat<N>(spare[row * batch.size() + b]);
-          T* run = matrix + row * ld + b * span;
-          cover<N>(span, [&](int64_t d) FASTCTR_LAMBDA { FASTCTR_ISA::store(run + d, value); });
-        }
+      for (int64_t b = 0; b < batch.size(); ++b) {
+        const T* values = spare + b * rows.size();
+        cover<N>(span, [&](int64_t d) FASTCTR_LAMBDA {
+          for (int64_t row = 0, at = b * span + d; row < rows.size(); ++row, at += ld) {
+            const auto value = splat<N>(values[row]);
+            FASTCTR_ISA::store(matrix + at, factors ? value * FASTCTR_ISA::load<N>(factors + at) : value);
+          }
+        });
       }
     });
     zero_padding(matrix, rows.size(), batch);
   }
 
-  // The opposite: the sums over each sample's columns.
+  // The opposite: the sums over each sample's columns, or of their squares. `spare` has three rows more.
+  template <bool Squares = false>
   void pool(Output tensor, const T* matrix, Range rows, Range batch, T* spare = nullptr) const {
     const Target target = samples(tensor, dtype_).at(batch.begin, rows.begin);
-    const int64_t count = rows.size();
-    if (span == 1) return transpose(target, {matrix, ld}, count, batch.size());
-    transpose({spare, count}, {matrix, ld}, count, columns(batch));
-    sum_rows(target, {spare, count}, span, count, batch.size(), span * count);
+    const int64_t count = rows.size(), quads = round_up(count, 4);
+    if (span == 1 && !Squares) return transpose(target, {matrix, ld}, count, batch.size());
+    with_width<kLanes<T>>(span, [=, span = span, ld = ld]<int N>() {
+      for (int64_t row = 0; row < count; row += 4) {
+        const T* lines[4];
+        unroll<4>([&](int q) FASTCTR_LAMBDA { lines[q] = matrix + std::min(row + q, count - 1) * ld; });
+        for (int64_t b = 0; b < batch.size(); ++b) {
+          Vec<T, N> sum[4];
+          unroll<4>([&](int q) FASTCTR_LAMBDA {
+            sum[q] = lane_sums<Vec<T, N>>(span, [&](int64_t d) FASTCTR_LAMBDA {
+              const auto v = FASTCTR_ISA::load<N>(lines[q] + b * span + d);
+              return Squares ? v * v : v;
+            });
+          });
+          FASTCTR_ISA::store(spare + b * quads + row, sum_lanes(sum[0], sum[1], sum[2], sum[3]));
+        }
+      }
+    });
+    copy(target, {spare, quads}, batch.size(), count);
   }
 
  private:
+  // fn(matrix, b, count, row) for each row of a panel of samples, in an order that reads memory in few
+  // streams.
+  template <class Matrix, class Fn>
+  void for_panels(Matrix tensor, Range rows, Range batch, const Fn& fn) const {
+    for (int64_t b = 0; b < batch.size(); b += kPanel<T>) {
+      const int64_t count = std::min<int64_t>(kPanel<T>, batch.size() - b);
+      prefetch(tensor.at(b), count, rows.size() * dim_);
+      for (int64_t row = 0; row < rows.size(); ++row) fn(tensor.at(b, row * dim_), b, count, row);
+    }
+  }
+
   void load_flat(T* matrix, Source source, int64_t rows, Range batch) const {
     transpose({matrix, ld}, source, batch.size(), rows);
     zero_padding(matrix, rows, batch);

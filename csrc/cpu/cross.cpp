@@ -39,6 +39,11 @@ struct Layers {
   T next_gain(T gain, T product, int64_t l) const { return gain * (1 + product) + offsets[l]; }
 };
 
+// A sample of the next block, so that its reads overlap this block's writes.
+void fetch_ahead(const Cross& call, Input tensor, int64_t b) {
+  if (b < call.batch && call.features <= 4096) prefetch(samples(tensor, call.dtype).at(b), 1, call.features);
+}
+
 template <class T>
 void forward(const CrossForward& call, Runtime& runtime) {
   const Layers<T> layers(call, runtime);
@@ -54,6 +59,7 @@ void forward(const CrossForward& call, Runtime& runtime) {
       const View<T> out = outs.open(call.out, batch, worker);
       dots(batch.size(), count, wide, x.data, x.stride, layers.weights, wide, products[worker], count);
       for (int64_t b = 0; b < batch.size(); ++b) {
+        fetch_ahead(call, call.x, batch.end + b);
         T gain = 1;
         for (int64_t l = 0; l < count; ++l) gain = layers.next_gain(gain, products[worker][b * count + l], l);
         for_vectors<T>(1, wide, 0,
@@ -110,6 +116,7 @@ void backward(const CrossBackward& call, Runtime& runtime) {
         dots(batch.size(), count, wide, x.data, x.stride, layers.weights, wide, products, count);
         std::fill_n(grad_offsets, offsets_wide, T{});
         for (int64_t b = 0; b < batch.size(); ++b) {
+          fetch_ahead(call, call.x, batch.end + b);
           T *product = products + b * count, gain = 1, grad_gain = dot(wide, x[b], grad[b]);
           for (int64_t l = 0; l < count; ++l) gain = layers.next_gain(gains[l] = gain, product[l], l);
           for (int64_t l = count - 1; l >= 0; --l) {

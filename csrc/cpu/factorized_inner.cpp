@@ -20,7 +20,7 @@ void forward(const FactorizedInnerForward& call, Runtime& runtime) {
   const int64_t fields = call.fields, ld = plan.ld;
   const T* theta = real_parameter<T>(runtime, call.theta, call.dtype, call.width * fields);
   const Workers workers(runtime, plan.blocks(), work_of(call));
-  const auto xs = workers.scratch<T>(fields * ld), ys = workers.scratch<T>(2 * kSlabRows * ld);
+  const auto xs = workers.scratch<T>(fields * ld), ys = workers.scratch<T>((2 * kSlabRows + 3) * ld);
   workers.deal([&](int64_t block, int64_t worker) {
     const Range batch = plan.batch(block);
     const int64_t columns = round_up(plan.columns(batch), kLanes<T>);
@@ -29,9 +29,7 @@ void forward(const FactorizedInnerForward& call, Runtime& runtime) {
     for (int64_t slab = 0; slab < ceil_div(call.width, kSlabRows); ++slab) {
       const Range rows = block_of(call.width, kSlabRows, slab);
       gemm<T>(rows.size(), columns, fields, {theta + rows.begin * fields, fields}, x, ld, y, ld);
-      for_vectors<T>(rows.size(), columns, ld,
-                     [=](int64_t at) { store(y + at, load(y + at) * load(y + at)); });
-      plan.pool(call.out, y, rows, batch, y + kSlabRows * ld);
+      plan.template pool<true>(call.out, y, rows, batch, y + kSlabRows * ld);
     }
   });
 }
@@ -41,12 +39,15 @@ void backward(const FactorizedInnerBackward& call, Runtime& runtime) {
   const Columns<T> plan(call.dtype, call.batch, call.dim, false, kBlockColumns);
   const int64_t fields = call.fields, width = call.width, ld = plan.ld, wide = round_up(fields, kLanes<T>);
   const T* theta = real_parameter<T>(runtime, call.theta, call.dtype, width * fields);
+  T* twice = runtime.scratch<T>(width * fields);
+  std::transform(theta, theta + width * fields, twice, [](T value) { return 2 * value; });
   const Partials<T> partials(runtime, call.grad_theta ? width * wide : 0, plan.blocks(), 1, 8);
   const Workers workers(runtime, partials.parts(), 3 * work_of(call));
   const int64_t slab_rows = std::min(width, kSumBlock);
   const auto xs = workers.scratch<T>(fields * ld), dxs = workers.scratch<T>(fields * ld);
   const auto ys = workers.scratch<T>(slab_rows * ld), dys = workers.scratch<T>(slab_rows * ld);
-  const auto flippeds = workers.scratch<T>(ld * wide);
+  const auto flippeds = workers.scratch<T>(ld * wide),
+             spares = workers.scratch<T>(slab_rows * plan.block_samples);
 
   workers.deal([&](int64_t part, int64_t worker) {
     T *x = xs[worker], *dx = dxs[worker], *y = ys[worker], *dy = dys[worker], *flipped = flippeds[worker];
@@ -60,10 +61,8 @@ void backward(const FactorizedInnerBackward& call, Runtime& runtime) {
       for (int64_t slab = 0; slab < ceil_div(width, slab_rows); ++slab) {
         const Range rows = block_of(width, slab_rows, slab);
         const T* factors = theta + rows.begin * fields;
-        plan.spread(dy, call.grad, rows, batch, y);
-        gemm<T>(rows.size(), columns, fields, {factors, fields}, x, ld, y, ld);
-        for_vectors<T>(rows.size(), columns, ld,
-                       [=](int64_t at) { store(dy + at, 2 * load(dy + at) * load(y + at)); });
+        gemm<T>(rows.size(), columns, fields, {twice + rows.begin * fields, fields}, x, ld, y, ld);
+        plan.spread(dy, call.grad, rows, batch, spares[worker], y);
         if (call.grad_x)
           gemm(fields, columns, rows.size(), transposed(factors, fields), dy, ld, dx, ld, slab > 0);
         if (!call.grad_theta) continue;

@@ -1,8 +1,9 @@
 // FFM's pair products with their lookup; api/field_aware_inner.h has the formula.
 //
 // Bound by the gather, with the lanes along D and nothing staged. The forward splits the batch, and fetches
-// the next sample's rows while it works on this one's. The backward splits the lookups, sorted by id: a row
-// of the gradient is summed by one thread, in cache, and written once.
+// the next sample's rows while it works on this one's. The backward splits the ids: a thread
+// goes through the batch in order and takes the lookups of its own ids, so that a row of the gradient is
+// summed in one order and written once. Where each field has its own range of ids, that is a split by field.
 #include "api/field_aware_inner.h"
 
 #include <numeric>
@@ -13,8 +14,6 @@
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
-
-constexpr int64_t kTaskLookups = 256;
 
 void check_range(const char* name, const int64_t* data, int64_t stride, int64_t rows, int64_t columns,
                  int64_t limit) {
@@ -87,15 +86,10 @@ void with_reader(const FieldAwareInner& call, const Fn& fn) {
   });
 }
 
-// The lanes of the sum of term(d) over D. A ragged end is read as the last N elements, less those counted.
-template <class V, class Term>
-FASTCTR_INLINE V sum_over_dim(int64_t dim, const Term& term) {
-  constexpr int N = kWidth<V>;
-  const int64_t whole = dim - dim % N;
-  V sum = term(0);
-  for (int64_t d = N; d < whole; d += N) sum += term(d);
-  if (whole < dim) sum += last_lanes<V>(dim - whole) ? term(dim - N) : V{};
-  return sum;
+// Whether whole runs of a row are worth fetching ahead: they are in one piece, and the pairs use most of
+// them.
+bool worth_fetching(const FieldAwareInner& call) {
+  return call.packed && 4 * call.pair_count >= call.fields * call.fields;
 }
 
 template <class S, class Read>
@@ -104,20 +98,15 @@ void forward_sample(const FieldAwareInnerForward& call, const int64_t* pairs, in
   using V = typename Read::V;
   const Read e(call, b), ahead(call, next);
   const int64_t count = call.pair_count, dim = call.dim;
-  // A share of the next sample's rows for each four pairs, unless the pairs use little of them.
-  const int64_t row_bytes = call.fields * dim * sizeof(S), lines = ceil_div(row_bytes, 64) + 1;
-  const int64_t fetches =
-      call.packed && 4 * count >= call.fields * call.fields ? ceil_div(4 * call.slots * lines, count) : 0;
-  for (int64_t first = 0, slot = 0, line = 0; first < count; first += 4) {
-    for (int64_t n = 0; n < fetches && slot < call.slots; ++n) {
-      __builtin_prefetch(
-          reinterpret_cast<const char*>(ahead.address(slot, 0)) + std::min(64 * line, row_bytes - 1), 0, 2);
-      if (++line == lines) line = 0, ++slot;
+  const int64_t row = call.fields * dim, pairs_a_fetch = worth_fetching(call) ? count / call.slots : -1;
+  for (int64_t first = 0, fetched = 0; first < count; first += 4) {
+    for (; pairs_a_fetch >= 0 && fetched < call.slots && fetched * pairs_a_fetch <= first; ++fetched) {
+      prefetch({ahead.address(fetched, 0), 0, call.dtype}, 1, row);
     }
     V sum[4];
     unroll<4>([&](int q) FASTCTR_LAMBDA {
       const int64_t p = std::min(first + q, count - 1), i = pairs[p], j = pairs[count + p];
-      sum[q] = sum_over_dim<V>(dim, [&](int64_t d) FASTCTR_LAMBDA { return e(i, j, d) * e(j, i, d); });
+      sum[q] = lane_sums<V>(dim, [&](int64_t d) FASTCTR_LAMBDA { return e(i, j, d) * e(j, i, d); });
     });
     store(out + first, sum_lanes(sum[0], sum[1], sum[2], sum[3]));
   }
@@ -163,71 +152,139 @@ struct Links {
   }
 };
 
-// One row of the gradient, from its run of lookups. In `sums`, two arrays of [F,D] with D in whole vectors,
-// each vector has a place of its own, since the last may overlap the one before it.
+// What one lookup adds to its row of the gradient, and its value's gradient. In `sums`, [F,D] with D in whole
+// vectors, each vector has a place of its own, since the last may overlap the one before it.
 template <class S, class Read>
-void backward_row(const FieldAwareInnerBackward& call, const Links& links, Range run, Real<S>* sums) {
+void backward_lookup(const FieldAwareInnerBackward& call, const Links& links, int64_t b, int64_t slot,
+                     Real<S>* sums) {
   using V = typename Read::V;
-  using T = Real<S>;
   constexpr int N = kWidth<V>;
-  const int64_t dim = call.dim, wide = round_up(dim, N), size = round_up(call.fields * wide, kLanes<T>);
-  T* const total = sums;
-  for (int64_t n = run.begin; n < run.end; ++n) {
-    if ((n - run.begin) % kSumBlock == 0)
-      std::fill_n(sums = n == run.begin ? total : total + size, size, T{});
-    const int64_t b = call.order[n] / call.slots, slot = call.order[n] % call.slots, i = links.field_of[slot];
-    const Read e(call, b);
-    const S* grad = call.grad.sample<S>(b);
-    const Links::Link *begin = links.links + links.starts[i], *end = links.links + links.starts[i + 1];
-    for (int64_t place = 0; call.grad_columns && place < wide; place += N) {
-      const int64_t d = std::min(place, dim - N);
-      const T value = e.value(slot);
-      for (const Links::Link* link = begin; link < end; ++link) {
-        T* sum = sums + link->field * wide + place;
-        store(sum, load<N>(sum) + value * load<1>(grad + link->pair)[0] * e(link->field, i, d));
+  const int64_t dim = call.dim, wide = round_up(dim, N), i = links.field_of[slot];
+  const Read e(call, b);
+  const S* grad = call.grad.sample<S>(b);
+  const Links::Link *begin = links.links + links.starts[i], *end = links.links + links.starts[i + 1];
+  for (int64_t place = 0; call.grad_columns && place < wide; place += N) {
+    const int64_t d = std::min(place, dim - N);
+    const Real<S> value = e.value(slot);
+    for (const Links::Link* link = begin; link < end; ++link) {
+      Real<S>* sum = sums + link->field * wide + place;
+      store(sum, load<N>(sum) + value * load<1>(grad + link->pair)[0] * e(link->field, i, d));
+    }
+  }
+  if (!call.grad_values) return;
+  V sum = {};
+  for (const Links::Link* link = begin; link < end; ++link) {
+    const S* own = e.address(slot, link->field);
+    sum += load<1>(grad + link->pair)[0] * lane_sums<V>(dim, [&](int64_t d) FASTCTR_LAMBDA {
+             return load<N>(own + d) * e(link->field, i, d);
+           });
+  }
+  store(call.grad_values.sample<S>(b) + slot, fold<1>(sum));
+}
+
+template <class S, int N>
+void store_row(const FieldAwareInnerBackward& call, int64_t row, const Real<S>* sums) {
+  const int64_t dim = call.dim, fields = call.fields, wide = round_up(dim, N),
+                at = row * call.grad_row_stride;
+  void* const* columns = call.grad_columns;
+  for (int64_t place = 0; columns && place < wide; place += N) {
+    for (int64_t j = 0; j < fields; ++j)
+      store(static_cast<S*>(columns[j]) + at + std::min(place, dim - N), load<N>(sums + j * wide + place));
+  }
+}
+
+// The sorted lookups cut into tasks, between ids. An id that is looked up once needs no memory of its own;
+// any other has a sum for each kSumBlock of its lookups, and the tasks are small enough for those to fit
+// kSumBytes.
+struct Schedule {
+  static constexpr int64_t kSumBytes = 32 << 20;
+
+  int64_t* rank;  // for each lookup, its place in the order
+  int64_t* sum;   // for each place, which of its task's sums it adds to; 0 is for the ids that come once
+  int64_t* cuts;  // the first place of each task, and then the end
+  int64_t tasks = 0, most_sums = 1;
+
+  Schedule(const FieldAwareInnerBackward& call, int64_t threads, int64_t row_bytes, Runtime& runtime) {
+    const int64_t lookups = call.batch * call.slots, room = kSumBytes / threads / row_bytes;
+    check_range("order", call.order, 0, 1, lookups, lookups);
+    check_range("targets", call.targets, 0, 1, lookups, call.grad_rows);
+    rank = runtime.scratch<int64_t>(3 * lookups + 1), sum = rank + lookups, cuts = sum + lookups;
+    std::fill_n(rank, lookups, -1);
+    cuts[0] = 0;
+    for (int64_t n = 0, sums = 1; n < lookups;) {
+      const int64_t begin = n, end = run_end(call, n);
+      for (; n < end; ++n)
+        rank[call.order[n]] = n, sum[n] = end - begin == 1 ? 0 : sums + (n - begin) / kSumBlock;
+      most_sums = std::max(most_sums, sums = std::max(sums, sum[end - 1] + 1));
+      if (n == lookups || sums >= room || n - cuts[tasks] >= ceil_div(lookups, threads))
+        cuts[++tasks] = n, sums = 1;
+    }
+  }
+
+  static int64_t run_end(const FieldAwareInnerBackward& call, int64_t n) {
+    const int64_t* end = call.targets + call.batch * call.slots;
+    return std::find_if(call.targets + n, end, [&](int64_t row) { return row != call.targets[n]; }) -
+           call.targets;
+  }
+};
+
+template <class S, class Read>
+void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runtime& runtime) {
+  using T = Real<S>;
+  constexpr int N = kWidth<typename Read::V>;
+  const int64_t size = round_up(call.fields * round_up(call.dim, N), kLanes<T>),
+                work = 16 * call.batch * call.pair_count * call.dim;
+  const Schedule schedule(call, Workers::worthwhile(runtime, work), size * sizeof(T), runtime);
+  const Workers workers(runtime, schedule.tasks, work);
+  const auto scratch = workers.scratch<T>(schedule.most_sums * size);
+  workers.deal([&](int64_t task, int64_t worker) {
+    const Range mine{schedule.cuts[task], schedule.cuts[task + 1]};
+    T* sums = scratch[worker];
+    std::fill_n(sums, (*std::max_element(schedule.sum + mine.begin, schedule.sum + mine.end) + 1) * size,
+                T{});
+    // The task reads only its own fields' part of each row. With each lookup it fetches a share of the next
+    // sample's.
+    Range fields{call.fields, 0};
+    for (int64_t b = 0; b < call.batch; ++b) {
+      for (int64_t slot = 0; slot < call.slots; ++slot) {
+        if (!mine.contains(schedule.rank[b * call.slots + slot])) continue;
+        fields = {std::min(fields.begin, links.field_of[slot]),
+                  std::max(fields.end, links.field_of[slot] + 1)};
       }
     }
-    if (call.grad_values) {
-      V sum = {};
-      for (const Links::Link* link = begin; link < end; ++link) {
-        const S* own = e.address(slot, link->field);
-        sum += load<1>(grad + link->pair)[0] * sum_over_dim<V>(dim, [&](int64_t d) FASTCTR_LAMBDA {
-                 return load<N>(own + d) * e(link->field, i, d);
-               });
+    const int64_t fetches = worth_fetching(call) ? ceil_div(call.batch * call.slots, mine.size()) : 0;
+
+    for (int64_t b = 0; b < call.batch; ++b) {
+      const int64_t next = std::min(b + 1, call.batch - 1);
+      const Read ahead(call, next);
+      for (int64_t slot = 0, fetched = 0; slot < call.slots; ++slot) {
+        const int64_t n = schedule.rank[b * call.slots + slot],
+                      later = schedule.rank[next * call.slots + slot];
+        if (mine.contains(later)) prefetch({sums + schedule.sum[later] * size, 0}, 1, size);
+        if (!mine.contains(n)) continue;
+        for (const int64_t end = std::min(fetched + fetches, call.slots); fetched < end; ++fetched) {
+          prefetch({ahead.address(fetched, fields.begin), 0, call.dtype}, 1, fields.size() * call.dim);
+        }
+        backward_lookup<S, Read>(call, links, b, slot, sums + schedule.sum[n] * size);
+        if (schedule.sum[n] > 0) continue;
+        store_row<S, N>(call, call.targets[n], sums);
+        std::fill_n(sums, size, T{});
       }
-      store(call.grad_values.sample<S>(b) + slot, fold<1>(sum));
     }
-    if (sums != total && (n + 1 == run.end || (n + 1 - run.begin) % kSumBlock == 0))
-      add_to(total, sums, size);
-  }
-  const int64_t at = call.targets[run.begin] * call.grad_row_stride;
-  for (int64_t j = 0; call.grad_columns && j < call.fields; ++j) {
-    S* row = static_cast<S*>(call.grad_columns[j]) + at;
-    for (int64_t place = 0; place < wide; place += N)
-      store(row + std::min(place, dim - N), load<N>(total + j * wide + place));
-  }
+    for (int64_t n = mine.begin, end; n < mine.end; n = end) {
+      end = Schedule::run_end(call, n);
+      if (end - n == 1) continue;
+      T* first = sums + schedule.sum[n] * size;
+      if (end - n > kSumBlock) sum_rows({first, 0}, {first, size}, ceil_div(end - n, kSumBlock), size);
+      store_row<S, N>(call, call.targets[n], first);
+    }
+  });
 }
 
 template <class S>
 void backward(const FieldAwareInnerBackward& call, Runtime& runtime) {
-  using T = Real<S>;
-  const int64_t lookups = call.batch * call.slots;
   const Links links(call, checked_pairs(call, runtime), runtime);
-  check_range("order", call.order, 0, 1, lookups, lookups);
-  check_range("targets", call.targets, 0, 1, lookups, call.grad_rows);
-  const Workers workers(runtime, ceil_div(lookups, kTaskLookups),
-                        16 * call.batch * call.pair_count * call.dim);
-  const auto sums = workers.scratch<T>(2 * round_up(2 * call.fields * call.dim, kLanes<T>));
-  workers.deal([&](int64_t task, int64_t worker) {
-    // The runs that start among this task's lookups, to their ends.
-    const Range mine = block_of(lookups, kTaskLookups, task);
-    for (int64_t n = mine.begin; n < mine.end; ++n) {
-      if (n > 0 && call.targets[n - 1] == call.targets[n]) continue;
-      Range run{n, n + 1};
-      while (run.end < lookups && call.targets[run.end] == call.targets[n]) ++run.end;
-      with_reader<S>(call, [&]<class Read>() { backward_row<S, Read>(call, links, run, sums[worker]); });
-    }
-  });
+  with_reader<S>(call, [&]<class Read>() { backward_with<S, Read>(call, links, runtime); });
 }
 
 }  // namespace

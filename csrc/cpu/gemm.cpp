@@ -6,24 +6,28 @@ namespace {
 // Twelve sums, two vectors of b and a broadcast of a fill AVX2's sixteen registers.
 constexpr int kTileRows = 6;
 
-// `tiles` tiles of Rows rows, one below the other.
+// `tiles` tiles of Rows rows, one below the other, in each panel of Vectors vectors up to column n.
 template <int Rows, int Vectors, class T>
-[[gnu::noinline]] void gemm_tiles(int64_t tiles, int64_t k, const T* a, int64_t lda, int64_t step, const T* b,
-                                  int64_t ldb, T* c, int64_t ldc, bool add) {
+[[gnu::noinline]] void gemm_tiles(int64_t tiles, int64_t n, int64_t k, const T* left, int64_t lda,
+                                  int64_t step, const T* b, int64_t ldb, T* out, int64_t ldc, bool add) {
   constexpr int N = kLanes<T>;
-  for (; tiles > 0; --tiles, a += Rows * lda, c += Rows * ldc) {
-    unroll<Rows>([&](int i) FASTCTR_LAMBDA { __builtin_prefetch(c + i * ldc, 1); });
-    Vec<T> sum[Rows * Vectors] = {};
+  for (const T* end = b + n; b < end; b += Vectors * N, out += Vectors * N) {
+    const T* a = left;
+    T* c = out;
+    for (int64_t tile = 0; tile < tiles; ++tile, a += Rows * lda, c += Rows * ldc) {
+      unroll<Rows>([&](int i) FASTCTR_LAMBDA { __builtin_prefetch(c + i * ldc, 1); });
+      Vec<T> sum[Rows * Vectors] = {};
 #pragma GCC unroll 2
-    for (int64_t p = 0; p < k; ++p) {
-      Vec<T> right[Vectors];
-      unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(b + p * ldb + j * N); });
-      unroll<Rows * Vectors>(
-          [&](int t) FASTCTR_LAMBDA { sum[t] += a[t / Vectors * lda + p * step] * right[t % Vectors]; });
+      for (int64_t p = 0; p < k; ++p) {
+        Vec<T> right[Vectors];
+        unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(b + p * ldb + j * N); });
+        unroll<Rows * Vectors>(
+            [&](int t) FASTCTR_LAMBDA { sum[t] += a[t / Vectors * lda + p * step] * right[t % Vectors]; });
+      }
+      const auto cell = [&](int t) FASTCTR_LAMBDA { return c + t / Vectors * ldc + t % Vectors * N; };
+      if (add) unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { sum[t] += load(cell(t)); });
+      unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { store(cell(t), sum[t]); });
     }
-    const auto cell = [&](int t) FASTCTR_LAMBDA { return c + t / Vectors * ldc + t % Vectors * N; };
-    if (add) unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { sum[t] += load(cell(t)); });
-    unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { store(cell(t), sum[t]); });
   }
 }
 
@@ -77,15 +81,18 @@ template <class T>
 void gemm(int64_t m, int64_t n, int64_t k, Strided<T> a, const T* b, int64_t ldb, T* c, int64_t ldc,
           bool add) {
   const int64_t tiles = ceil_div(m, kTileRows), height = ceil_div(m, tiles), low = tiles * height - m;
+  const int64_t panels = n - n % kPanel<T>,
+                group = k <= 32 ? 8 * kPanel<T> : kPanel<T>;  // of columns that stay in L1
   for (int64_t p = 0; p < k; p += kSumBlock, add = true) {
-    for (int64_t j = 0; j < n; j += kPanel<T>) {
+    for (int64_t j = 0, columns; j < n; j += columns) {
+      columns = j < panels ? std::min(group, panels - j) : kLanes<T>;
       const auto run = [&](int64_t count, int64_t rows, int64_t i) FASTCTR_LAMBDA {
         with_count<kTileRows>(rows, [&]<int Rows>() FASTCTR_LAMBDA {
-          (j + kPanel<T> <= n ? gemm_tiles<Rows, 2, T>
-                              : gemm_tiles<Rows, 1, T>)(count, std::min(k - p, kSumBlock),
-                                                        a.data + i * a.row_stride + p * a.column_stride,
-                                                        a.row_stride, a.column_stride, b + p * ldb + j, ldb,
-                                                        c + i * ldc + j, ldc, add);
+          (j < panels ? gemm_tiles<Rows, 2, T>
+                      : gemm_tiles<Rows, 1, T>)(count, columns, std::min(k - p, kSumBlock),
+                                                a.data + i * a.row_stride + p * a.column_stride, a.row_stride,
+                                                a.column_stride, b + p * ldb + j, ldb, c + i * ldc + j, ldc,
+                                                add);
         });
       };
       run(tiles - low, height, 0);

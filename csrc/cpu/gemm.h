@@ -36,27 +36,4 @@ void dots(int64_t m, int64_t n, int64_t k, const T* a, int64_t lda, const T* b, 
 // The rows of a that `dots` takes at a time.
 inline constexpr int kDotRows = 3;
 
-// The sum of term<N>(i), the N terms from i on, over [0, length).
-template <class T, class Term>
-FASTCTR_INLINE T sum_terms(int64_t length, const Term& term) {
-  constexpr int N = kLanes<T>;
-  const int64_t whole = length - length % N;
-  Vec<T> total = {};
-  for (int64_t first = 0; first < whole; first += kSumBlock * N) {
-    Vec<T> sum = {};
-    for (int64_t i = first; i < std::min(whole, first + kSumBlock * N); i += N)
-      sum += term.template operator()<N>(i);
-    total += sum;
-  }
-  Vec<T, 1> rest = {};
-  for (int64_t i = whole; i < length; ++i) rest += term.template operator()<1>(i);
-  return (fold<1>(total) + rest)[0];
-}
-
-template <class T>
-FASTCTR_INLINE T dot(int64_t length, const T* a, const T* b) {
-  return sum_terms<T>(length,
-                      [=]<int N>(int64_t i) FASTCTR_LAMBDA { return load<N>(a + i) * load<N>(b + i); });
-}
-
 }  // namespace fastctr::cpu::FASTCTR_ISA

@@ -54,13 +54,11 @@ void run_on_active_isa(const Call& call, Runtime& runtime) {
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
-// Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
-inline constexpr int64_t kSumBlock = 256;
-
 // Part `index` of [0, total) cut into `parts` that differ by at most one.
 struct Range {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
+  bool contains(int64_t index) const { return begin <= index && index < end; }
 };
 
 inline Range share(int64_t total, int64_t parts, int64_t index) {

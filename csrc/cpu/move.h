@@ -46,6 +46,17 @@ void transpose(Target target, Source source, int64_t rows, int64_t columns);
 void sum_rows(Target target, Source source, int64_t rows, int64_t columns, int64_t groups = 1,
               int64_t group_stride = 0);
 
+// Starts to fetch memory that is about to be used in an order which the processor would not foresee.
+inline void prefetch(Source source, int64_t rows, int64_t columns) {
+  const int64_t bytes = columns * size_of(source.dtype);
+  for (int64_t i = 0; i < rows; ++i) {
+    const char* row = static_cast<const char*>(source.at(i).data);
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at, 0, 2);
+    __builtin_prefetch(row + bytes - 1, 0, 2);
+  }
+  asm volatile("");  // or GCC finds the function free of effects, and drops the call
+}
+
 template <class T>
 void zero(T* target, int64_t ld, int64_t rows, int64_t columns) {
   if (columns == 0) return;

@@ -29,11 +29,13 @@ bool across_samples(const PairwiseInner& call, int64_t dim_limit) {
 template <class T>
 void to_lanes(T* panel, Source source, Range batch, int64_t length) {
   if (batch.size() < kPanel<T>) zero(panel, kPanel<T>, length, kPanel<T>);
+  prefetch(source.at(batch.begin), batch.size(), length);
   transpose({panel, kPanel<T>}, source.at(batch.begin), batch.size(), length);
 }
 
 template <class T>
 void from_lanes(Target target, const T* panel, Range batch, int64_t length) {
+  prefetch(target.at(batch.begin), batch.size(), length);
   transpose(target.at(batch.begin), {panel, kPanel<T>}, length, batch.size());
 }
 

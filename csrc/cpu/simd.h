@@ -4,6 +4,7 @@
 // alignment. Nothing here reads or writes past the elements that it is asked for.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -272,6 +273,41 @@ FASTCTR_INLINE auto last_lanes(int64_t count) {
   return [&]<int... I>(std::integer_sequence<int, I...>) FASTCTR_LAMBDA {
     return V{I...} >= static_cast<Element<V>>(kWidth<V> - count);
   }(std::make_integer_sequence<int, kWidth<V>>{});
+}
+
+// Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
+inline constexpr int64_t kSumBlock = 256;
+
+// Lanes that add up to the sum over [0, length) of term(i), a V of the terms from i on. `length` is at least
+// a V. A ragged end is read as the last V, less the terms already counted.
+template <class V, class Term>
+FASTCTR_INLINE V lane_sums(int64_t length, const Term& term) {
+  constexpr int N = kWidth<V>;
+  const int64_t whole = length & -N;
+  V total = term(0);
+  for (int64_t i = N; i < whole;) {
+    V sum = {};
+    for (const int64_t end = std::min(whole, i + kSumBlock * N); i < end; i += N) sum += term(i);
+    total += sum;
+  }
+  return whole < length ? total + (last_lanes<V>(length - whole) ? term(length - N) : V{}) : total;
+}
+
+// The sum over [0, length) of term<N>(i), the N terms from i on.
+template <class T, class Term>
+FASTCTR_INLINE T sum_terms(int64_t length, const Term& term) {
+  T result;
+  with_width<kLanes<T>>(length, [&]<int N>() FASTCTR_LAMBDA {
+    result = fold<1>(lane_sums<Vec<T, N>>(
+        length, [&](int64_t i) FASTCTR_LAMBDA { return term.template operator()<N>(i); }))[0];
+  });
+  return result;
+}
+
+template <class T>
+T dot(int64_t length, const T* a, const T* b) {
+  return sum_terms<T>(length,
+                      [=]<int N>(int64_t i) FASTCTR_LAMBDA { return load<N>(a + i) * load<N>(b + i); });
 }
 
 // NaN stays NaN, as in torch.
