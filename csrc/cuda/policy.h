@@ -20,4 +20,15 @@ void with_math(DType dtype, const Runtime& runtime, Body body) {
   body(Wmma<float>{});
 }
 
+// Device: a call's dtype, as a constant where the policy implies it, so that no code is made for the others.
+// Not for `WideRange`.
+template <class Math>
+FASTCTR_DEVICE DType dtype_under(DType dtype) {
+  if constexpr (std::is_same_v<Math, Fma<float>>) {
+    return dtype == DType::bf16 ? DType::bf16 : DType::f32;
+  } else {
+    return kDType<typename Math::Operand>;
+  }
+}
+
 }  // namespace fastctr::gpu

@@ -59,8 +59,9 @@ FASTCTR_DEVICE void write(const OutputMatrices& target, int64_t b, Span rows, Sp
 
 struct Sizes {
   int64_t batch, rows, columns, depth;
-  // Zero, or the batch is one product cut along its depth, each member summing this much of it.
-  int64_t split = 0;
+  // Zero, or the batch is `products` cut along their depth, each member summing this much of one. All the
+  // first parts come first.
+  int64_t split = 0, products = 1;
 };
 
 template <Depth OrderA, Depth OrderB>
@@ -132,7 +133,8 @@ struct Product {
     if (index >= sizes.batch || (Problem::kGram && left < top)) return;
     const Span rows{top, at_most(kRows, sizes.rows - top)},
         columns{left, at_most(kColumns, sizes.columns - left)};
-    const int64_t front = index * sizes.split, member = sizes.split ? 0 : index;
+    const int64_t cut = sizes.split ? index / sizes.products : 0;
+    const int64_t front = cut * sizes.split, member = index - cut * sizes.products;
     const int64_t depth =
         sizes.split && sizes.split < sizes.depth - front ? sizes.split : sizes.depth - front;
     const auto deep = [&](int step) { return at_most(kDeep, depth - int64_t{step} * kDeep); };

@@ -79,7 +79,7 @@ struct Panel {
 
   template <class Threads, class T>
   FASTCTR_DEVICE void copy_through_registers(const T* source, int64_t stride, Extent given, Extent filled) {
-    constexpr int kInFlight = 8, kLinesAPass = Threads::kThreads / kWidth;
+    constexpr int kLinesAPass = Threads::kThreads / kWidth, kInFlight = at_most(8, kLines / kLinesAPass);
     static_assert(Threads::kThreads % kWidth == 0 && kLines % (kInFlight * kLinesAPass) == 0);
     const int column = Threads::rank() % kWidth, lines = column < given.width ? given.lines : 0;
     Cursor<const T> from{source + Threads::rank() / kWidth * stride + column, kLinesAPass * stride};
@@ -99,12 +99,13 @@ struct Panel {
 };
 
 // 32 x 32 finished sums in shared memory, private to a warp: the way from fragments to known places. A stride
-// of 40 has no bank conflict when fragments are stored; 36 has fewer when lanes read down a column.
+// of 40 has no bank conflict when fragments are stored; 36 has fewer when lanes read down a column. A stride
+// under 32 makes a piece one fragment wide.
 inline constexpr int kPiece = 32;
 
 template <class Real, int Stride = 40>
 struct Piece {
-  static constexpr int kStride = Stride;
+  static constexpr int kStride = Stride, kWidth = Stride < kPiece ? kFragment : kPiece;
   alignas(32) Real at[kPiece][Stride];
 };
 
@@ -160,24 +161,27 @@ class WarpTile {
   }
 
   // Passes the sums through `piece`, calling `use(row, column)` with the corner of each part in turn.
-  template <class WarpPiece, class Use>
+  // With `Unrolled`, the corner is a constant that can index registers.
+  template <bool Unrolled = false, class WarpPiece, class Use>
   FASTCTR_DEVICE void drain(WarpPiece& piece, Use use) {
-    constexpr int kAcross = Columns / kPiece, kPieces = Rows / kPiece * kAcross;
+    constexpr int kWidth = WarpPiece::kWidth, kRun = kWidth / kFragment;
+    constexpr int kAcross = Columns / kWidth, kPieces = ceil_div(Rows, kPiece) * kAcross;
     if constexpr (kBlocked) close_block();
-#pragma unroll 1
+#pragma unroll(Unrolled ? kPieces : 1)
     for (int p = 0; p < kPieces; ++p) {
 #pragma unroll
       for (int q = 0; q < kPieces; ++q) {  // registers need constant indices; `use` is compiled only once
         if (q != p) continue;
 #pragma unroll
-        for (int e = 0; e < 4; ++e) {
-          const int i = q / kAcross * 2 + e / 2, j = q % kAcross * 2 + e % 2;
-          Math::write(&piece.at[e / 2 * kFragment][e % 2 * kFragment], WarpPiece::kStride,
+        for (int e = 0; e < 2 * kRun; ++e) {
+          const int i = q / kAcross * 2 + e / kRun, j = q % kAcross * kRun + e % kRun;
+          if (i >= kDown) continue;
+          Math::write(&piece.at[e / kRun * kFragment][e % kRun * kFragment], WarpPiece::kStride,
                       kBlocked ? earlier_[i][j] : sums_[i][j]);
         }
       }
       __syncwarp();
-      use(p / kAcross * kPiece, p % kAcross * kPiece);
+      use(p / kAcross * kPiece, p % kAcross * kWidth);
       __syncwarp();
     }
   }
