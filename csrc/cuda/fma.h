@@ -83,6 +83,11 @@ struct Fma {
     for (int i = 0; i < 2; ++i) store(target + row(i) * stride + column(), sum.rows[i]);
   }
 
+  static FASTCTR_DEVICE void read_sum(Sum& sum, const Real* source, int stride) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) sum.rows[i] = load<4>(source + row(i) * stride + column());
+  }
+
  private:
   static FASTCTR_DEVICE int row(int i) { return lane_id() % 8 + 8 * i; }
   static FASTCTR_DEVICE int column() { return lane_id() / 8 * 4; }

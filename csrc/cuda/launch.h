@@ -2,7 +2,8 @@
 //
 // A kernel is a struct of its arguments with `kThreads` and a const `operator()` that each thread runs. It
 // may also have `kMinBlocks`, the blocks on a multiprocessor that its registers must leave room for;
-// `Shared`, the layout of its shared memory; and `Math`, its policy from policy.h.
+// `Shared`, the layout of its shared memory; `Math`, its policy from policy.h; and `threads()`, if a block is
+// to have fewer than `kThreads`.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -75,6 +76,7 @@ void launch(const Kernel& kernel, int64_t blocks, Runtime& runtime, int64_t extr
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(Kernel::kThreads);
+  if constexpr (requires { kernel.threads(); }) config.blockDim = dim3(kernel.threads());
   config.dynamicSmemBytes = bytes;
   config.stream = static_cast<cudaStream_t>(runtime.stream());
   check(cudaLaunchKernelEx(&config, entry<Kernel>, kernel));

@@ -32,6 +32,21 @@ struct ToVector {
   }
 };
 
+// A sink that writes up to three vectors, which lie end to end. A null one is skipped.
+struct ToVectors {
+  DType dtype;
+  void* data[3];
+  int64_t sizes[3];
+
+  template <class Real>
+  FASTCTR_DEVICE void operator()(int64_t i, Real sum) const {
+#pragma unroll
+    for (int v = 0; v < 3; i -= sizes[v++]) {
+      if (data[v] && i >= 0 && i < sizes[v]) write_as(data[v], dtype, i, sum);
+    }
+  }
+};
+
 template <class Real, class Locate, class Sink>
 struct SumParts {
   static constexpr int kThreads = 256, kPartsABlock = 256;

@@ -25,6 +25,26 @@ FASTCTR_DEVICE Real lane_sum(Real value) {
   return value;
 }
 
+// Sums each of `values` over `Width` lanes that are `Step` apart, and shares the sums out: the l-th of those
+// lanes is left with the ones from l * N / Width on, at the front of `values`. It takes about N shuffles.
+template <int Width, int Step = 1, int Left = 0, class Real, int N>
+FASTCTR_DEVICE void share_sums(Real (&values)[N]) {
+  if constexpr (Width > 1) {
+    constexpr int kMask = Width / 2 * Step, kHalf = (Left ? Left : N) / 2;
+    const bool upper = lane_id() & kMask;
+    if constexpr (kHalf == 0) {
+      values[0] += exchange(values[0], kMask);
+    } else {
+#pragma unroll
+      for (int e = 0; e < kHalf; ++e) {
+        const Real low = values[e], high = values[e + kHalf];
+        values[e] = (upper ? high : low) + exchange(upper ? low : high, kMask);
+      }
+    }
+    share_sums<Width / 2, Step, kHalf ? kHalf : 1>(values);
+  }
+}
+
 // The threads that share a tile: one warp, or a whole block of `Warps`.
 template <int Warps>
 struct Team {

@@ -69,6 +69,10 @@ struct Wmma {
   static FASTCTR_DEVICE void write(Real* target, int stride, const Sum& sum) {
     nvcuda::wmma::store_matrix_sync(target, sum, stride, nvcuda::wmma::mem_row_major);
   }
+
+  static FASTCTR_DEVICE void read_sum(Sum& sum, const Real* source, int stride) {
+    nvcuda::wmma::load_matrix_sync(sum, source, stride, nvcuda::wmma::mem_row_major);
+  }
 };
 
 }  // namespace fastctr::gpu
