@@ -29,6 +29,6 @@ def parameter(*shape: int, device: Device, dtype: torch.dtype | None) -> nn.Para
 
 
 def xavier_(weight: Tensor, fans: tuple[int, int] | None = None) -> None:
-    """Xavier-uniform. The fans are by default those of one linear map from all the later axes to the first."""
+    """Xavier-uniform. The default fans are those of one linear map from all the later axes to the first."""
     bound = math.sqrt(6 / sum(fans or (math.prod(weight.shape[1:]), weight.shape[0])))
     nn.init.uniform_(weight, -bound, bound)

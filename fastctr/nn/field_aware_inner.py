@@ -8,7 +8,10 @@ from ._layer import Device, parameter, require_positive
 
 
 class FieldAwareInner(nn.Module):
-    """FFM's table and its pair products: ids and values [B,num_fields] -> [B,P]. See `fastctr.ops.field_aware_inner`."""
+    """FFM's table and its pair products: ids and values [B,num_fields] -> [B,P].
+
+    `fastctr.ops.field_aware_inner` describes `pairs`, `slots` and `sparse`.
+    """
 
     pairs: Tensor | None
 
@@ -35,13 +38,13 @@ class FieldAwareInner(nn.Module):
 
     def reset_parameters(self) -> None:
         nn.init.uniform_(self.table, 0, self.embed_dim**-0.5)
-        # Here, so that it is right after `to_empty` too. It is configuration, and so not in the state_dict.
+        # After `to_empty` the buffer holds nothing, until this or `load_state_dict` fills it.
         pairs = (
             None
             if self._pairs is None
             else torch.tensor(self._pairs, dtype=torch.int64, device=self.table.device)
         )
-        self.register_buffer("pairs", pairs, persistent=False)
+        self.register_buffer("pairs", pairs)
 
     def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
         return ops.field_aware_inner(self.table, ids, values, self.pairs, self.slots, self.sparse)

@@ -6,7 +6,7 @@ from ._layer import Device, parameter, require_positive, xavier_
 
 
 class GraphPropagate(nn.Module):
-    """Fi-GNN's messages: h [B,num_fields,embed_dim] and adjacency [B,num_fields,num_fields] -> the shape of h."""
+    """Fi-GNN's messages: h [B,num_fields,embed_dim] and adjacency [B,num_fields,num_fields] -> like h."""
 
     def __init__(
         self, num_fields: int, embed_dim: int, device: Device = None, dtype: torch.dtype | None = None

@@ -37,7 +37,8 @@ class PairwiseAttention(nn.Module):
     def forward(self, x: Tensor, return_weights: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """With `return_weights`, also the attention weights before dropout, [B,P]."""
         scale = None
-        if self.training and self.dropout and x.dim() == 3:
+        wrong_rank = isinstance(x, Tensor) and x.dim() != 3  # for the op to report; an fx proxy has no rank
+        if self.training and self.dropout and not wrong_rank:
             batch, fields, _ = x.shape
             scale = nn.functional.dropout(
                 x.new_ones(batch, fields * (fields - 1) // 2), self.dropout, inplace=True

@@ -8,7 +8,10 @@ _RANKS = {"full": 2, "diagonal": 1, "scalar": 0}
 
 
 class PairwiseBilinear(nn.Module):
-    """x_i^T W_p x_j for each i < j, with W_p "full", "diagonal" or "scalar": [B,num_fields,embed_dim] -> [B,P]."""
+    """x_i^T W_p x_j for each i < j: [B,num_fields,embed_dim] -> [B,P].
+
+    `kernel` makes each W_p "full", "diagonal" or "scalar".
+    """
 
     def __init__(
         self,

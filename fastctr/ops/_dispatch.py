@@ -89,8 +89,8 @@ class FusedOp:
     """`fastctr::name` and `fastctr::name_backward`, called as one differentiable function.
 
     Both functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks the
-    arguments, and gives the shapes of the result and of the tensors saved for the backward. The first `results`
-    of those are returned and differentiable; if that is more than one, the result is a tuple.
+    arguments, and gives the shapes of the result and of the tensors saved for the backward. The first
+    `results` of those are returned and differentiable; if that is more than one, the result is a tuple.
 
     An op that departs from the usual overrides `cast`, `gradients` or `grad_shapes`.
     """
@@ -209,7 +209,7 @@ def _reference_gradients(
 ) -> Sequence[Tensor]:
     """The wanted gradients from those of the first results, differentiable in turn.
 
-    `torch.func.vjp` keeps the arguments apart, where `autograd.grad` would count a tensor passed twice double.
+    `torch.func.vjp` keeps the arguments apart, where `autograd.grad` would count a shared tensor twice.
     """
     tensors = _tensors(args)
 

@@ -16,7 +16,7 @@ def field_aware_inner(
     slots: Sequence[int] | None = None,
     sparse: bool = False,
 ) -> Tensor:
-    """v_i v_j <table[ids_i, j], table[ids_j, i]> for each pair of fields: FFM's and ONN's product, lookup included.
+    """v_i v_j <table[ids_i, j], table[ids_j, i]> for each pair: FFM's and ONN's product, lookup included.
 
     Args:
         table: [V,F,D], or a list of F tables [V,D]
@@ -42,6 +42,7 @@ def field_aware_inner(
     return result.to(dtype) if dtype else result
 
 
+@torch.fx.wrap  # a proxy has no dtype yet
 def _widen(indices: Tensor | None) -> Tensor | None:
     return indices.long() if isinstance(indices, Tensor) and indices.dtype == torch.int32 else indices
 
@@ -98,7 +99,7 @@ def _shapes(
 
 class _FieldAwareInner(FusedOp):
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
-        """Casting the table would cost its whole size, so it stays as it is, and the result is cast instead."""
+        """Casting the table would cost its whole size, so the result is cast instead."""
         return [t.to(tensors[0].dtype) if t.is_floating_point() else t for t in tensors]
 
     def gradients(
@@ -118,9 +119,9 @@ class _FieldAwareInner(FusedOp):
 
     def grad_shapes(self, args: Arguments, saved: list[Tensor]) -> list[Sequence[int]]:
         shapes, count, sparse = super().grad_shapes(args, saved), len(args[0]), args[-1]
-        return [[saved[2].numel(), *shape[1:]] if sparse else shape for shape in shapes[:count]] + shapes[
-            count:
-        ]
+        if sparse:
+            shapes[:count] = [[saved[2].numel(), *shape[1:]] for shape in shapes[:count]]
+        return shapes
 
 
 _op = _FieldAwareInner("field_aware_inner", _reference, _shapes)

@@ -1,5 +1,6 @@
 from typing import Literal, overload
 
+import torch
 from torch import Tensor
 
 from .. import reference
@@ -48,6 +49,11 @@ def pairwise_attention(
         [B,D], and with `return_weights` [B,P]
     """
     pooled, weights = _op(x, weight, bias, projection, scale, matmul_tf32())
+    return _choose(pooled, weights, return_weights)
+
+
+@torch.fx.wrap  # tracing the layer itself makes a proxy of the flag
+def _choose(pooled: Tensor, weights: Tensor, return_weights: bool) -> Tensor | tuple[Tensor, Tensor]:
     return (pooled, weights) if return_weights else pooled
 
 

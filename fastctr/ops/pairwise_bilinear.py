@@ -7,7 +7,7 @@ from ._shapes import Shapes
 
 
 def pairwise_bilinear(x: Tensor, weight: Tensor) -> Tensor:
-    """x_i^T W_p x_j for each pair p = (i < j): the kernel product that CTR libraries call PNN's outer product.
+    """x_i^T W_p x_j for each pair p = (i < j): what CTR libraries call PNN's outer product.
 
     Args:
         x: [B,F,D]

@@ -16,7 +16,7 @@ def field_aware_inner(
     slots: Sequence[int] | None = None,
     sparse: bool = False,
 ) -> Tensor:
-    """v_i v_j <table[ids_i, j], table[ids_j, i]> for each pair: [V,F,D] or F of [V,D], [B,F] twice -> [B,P]."""
+    """v_i v_j <table[ids_i, j], table[ids_j, i]>, by pair: [V,F,D] or F of [V,D], [B,F] twice -> [B,P]."""
     if not isinstance(table, Tensor):
         e = torch.stack([functional.embedding(ids, column, sparse=sparse) for column in table], dim=2)
     elif sparse:
