@@ -105,8 +105,8 @@ def _field_aware_inputs(
 ) -> dict[str, Any]:
     """Each field has its own skewed share of the ids. `split` makes the table a list.
 
-    `mixed` is the general case: ids that fields share, one to three slots a field, and pairs in no order, with
-    repeats and i = j.
+    `mixed` is the general case: ids that fields share, one to three slots a field, and pairs in no order,
+    with repeats and i = j.
     """
     slots = [1 + field % 3 for field in range(fields)] if mixed else None
     skewed, share = torch.rand(batch, sum(slots) if slots else fields) ** 4, max(rows // fields, 1)

@@ -37,11 +37,15 @@ def _leaf(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     return tensor.detach().to(device, dtype).requires_grad_()
 
 
+def _outputs(result: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
 def _step(
-    function: Function, arguments: dict[str, Any], leaves: list[Tensor], upstream: Tensor
+    function: Function, arguments: dict[str, Any], leaves: list[Tensor], upstream: list[Tensor]
 ) -> list[Tensor]:
-    out = function(**arguments)
-    return [out, *torch.autograd.grad(out, leaves, upstream)]
+    outputs = _outputs(function(**arguments))
+    return [*outputs, *torch.autograd.grad(outputs, leaves, upstream)]
 
 
 def _distance(got: Tensor, exact: Tensor) -> float:
@@ -53,7 +57,7 @@ def _distance(got: Tensor, exact: Tensor) -> float:
 
 
 class Workload:
-    """A case's seeded arguments and incoming gradient. Every floating-point argument gets a gradient."""
+    """A case's seeded arguments and incoming gradients. Every floating-point argument gets a gradient."""
 
     def __init__(self, case: Case, device: torch.device, dtype: torch.dtype) -> None:
         self.case, self.device, self.dtype = case, device, dtype
@@ -63,36 +67,36 @@ class Workload:
         self.leaves = [tensor for tensor in self.tensors if tensor.requires_grad]
         self.arguments = _with_tensors(drawn, self.tensors)
         with torch.no_grad():
-            self.upstream = torch.randn_like(case.row.op(**self.arguments))
+            self.upstream = [torch.randn_like(out) for out in _outputs(case.row.op(**self.arguments))]
 
-    def forward(self, function: Function) -> Callable[[], Tensor]:
+    def forward(self, function: Function) -> Callable[[], Any]:
         """The forward alone, for the caller to run under `torch.no_grad()`."""
         return partial(function, **self.arguments)
 
     def step(self, function: Function) -> Callable[[], list[Tensor]]:
-        """Forward plus backward, which gives the output and the gradients."""
+        """Forward plus backward, which gives the outputs and the gradients."""
         return partial(_step, function, self.arguments, self.leaves, self.upstream)
 
     def least_bytes(self) -> int:
         """A step reads the inputs twice and the incoming gradient once, and writes each result once."""
         read = sum(tensor.nbytes for tensor in self.tensors)
-        return 2 * read + sum(leaf.nbytes for leaf in self.leaves) + 2 * self.upstream.nbytes
+        return 2 * read + sum(leaf.nbytes for leaf in self.leaves) + 2 * sum(t.nbytes for t in self.upstream)
 
     def check(self, function: Function) -> tuple[float, bool]:
         """The worst error of the output and gradients against float64, and whether it is only rounding."""
-        exact = self._reference(torch.float64)
+        exact, count = self._reference(torch.float64), len(self.upstream)
         with torch.no_grad():
-            inferred = self.forward(function)()
-        results = [inferred, *self.step(function)()]
-        errors = [_distance(got, want) for got, want in zip(results, [exact[0], *exact], strict=True)]
+            inferred = _outputs(self.forward(function)())
+        results = [*inferred, *self.step(function)()]
+        errors = [_distance(got, want) for got, want in zip(results, exact[:count] + exact, strict=True)]
 
         tolerance = self._tolerance()
         of_gradients = max(tolerance, _KINK) if self.case.row.kinked(self.case.config) else tolerance
-        allowed = [tolerance, tolerance] + [of_gradients] * len(self.leaves)
+        allowed = [tolerance] * (2 * count) + [of_gradients] * len(self.leaves)
         if any(error > bound for error, bound in zip(errors, allowed, strict=True)):
             plain = list(map(_distance, self._reference(self.dtype), exact))
             allowed = [
-                max(bound, 3 * error) for bound, error in zip(allowed, [plain[0], *plain], strict=True)
+                max(bound, 3 * error) for bound, error in zip(allowed, plain[:count] + plain, strict=True)
             ]
         right = all(
             error <= bound and error < torch.inf for error, bound in zip(errors, allowed, strict=True)
@@ -109,18 +113,18 @@ class Workload:
         row = self.case.row
         single = _tensors(row.inputs(**self.case.config | {"batch": 1}).values())
         batched = [one.shape != tensor.shape for one, tensor in zip(single, self.tensors, strict=True)]
-        totals = [torch.zeros_like(t, dtype=torch.float64) for t in (self.upstream, *self.leaves)]
-        sliced = [True, *(b for b, t in zip(batched, self.tensors, strict=True) if t.requires_grad)]
-        for start in range(0, len(self.upstream), _SLICE):
+        totals = [torch.zeros_like(t, dtype=torch.float64) for t in (*self.upstream, *self.leaves)]
+        sliced = [True] * len(self.upstream)
+        sliced += [b for b, t in zip(batched, self.tensors, strict=True) if t.requires_grad]
+        for start in range(0, len(self.upstream[0]), _SLICE):
             rows = slice(start, start + _SLICE)
             parts = [
                 _leaf(t[rows] if b else t, self.device, dtype)
                 for t, b in zip(self.tensors, batched, strict=True)
             ]
             leaves = [part for part in parts if part.requires_grad]
-            results = _step(
-                row.reference, _with_tensors(self.arguments, parts), leaves, self.upstream[rows].to(dtype)
-            )
+            upstream = [grad[rows].to(dtype) for grad in self.upstream]
+            results = _step(row.reference, _with_tensors(self.arguments, parts), leaves, upstream)
             for total, result, by_rows in zip(totals, results, sliced, strict=True):
                 (total[rows] if by_rows else total).add_(result.detach())
         return totals

@@ -49,6 +49,18 @@ def test_the_check_finds_a_fault(fault):
     assert not work.check(lambda **arguments: fault(row.op(**arguments)))[1]
 
 
+def test_the_check_covers_a_second_result():
+    row = TABLE["pairwise_attention"]
+    work = Workload(small(row, batch=300, scale=True, return_weights=True), CPU, torch.float64)
+
+    def faulty(**arguments):
+        pooled, weights = row.op(**arguments)
+        return pooled, weights + 1e-3
+
+    assert work.check(row.op)[1]
+    assert not work.check(faulty)[1]
+
+
 def test_ids_and_lists_of_tensors():
     def lookup(tables, ids):
         return sum(torch.nn.functional.embedding(ids, table, sparse=True) for table in tables)

@@ -12,6 +12,7 @@ from fastctr.bench._table import TABLE
 from fastctr.cli import main
 
 TINY = ["--quick", "--batch", "6", "--fields", "4", "--dim", "3"]
+ALL_TINY = [*TINY, "--features", "12", "--rows", "20"]
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def _short_measurements(monkeypatch):
 
 def test_every_op_is_checked_measured_and_shown_again_from_its_json(tmp_path, capsys):
     saved = tmp_path / "new" / "results.json"
-    assert main(["bench", *TINY, "--threads", "1", "--json", str(saved)]) == 0
+    assert main(["bench", *ALL_TINY, "--threads", "1", "--json", str(saved)]) == 0
     text, progress = capsys.readouterr()
     assert max(map(len, text.splitlines())) <= 100
     assert f"[{len(TABLE)}/{len(TABLE)}]" in progress
@@ -45,6 +46,19 @@ def test_every_op_is_checked_measured_and_shown_again_from_its_json(tmp_path, ca
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
     assert len(rows) == 2 + len(TABLE)
     assert len({row.count("|") for row in rows}) == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "pairwise_attention --return-weights true --scale true",
+        "field_aware_inner --rows 20 --split true --values true --mixed true",
+        "pairwise_bilinear --kernel diagonal",
+    ],
+)
+def test_options(arguments, capsys):
+    assert main(["bench", *arguments.split(), *TINY]) == 0
+    assert "tuned" in capsys.readouterr().out
 
 
 def test_the_chart_is_redrawn_the_same_from_json(tmp_path):
