@@ -39,7 +39,7 @@ sanitize: $(SETUP)
 	  $(PYTHON) setup.py --quiet build --build-lib $(SANITIZED)/lib build_ext --build-temp $(SANITIZED)/temp
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2:quarantine_size_mb=16 UBSAN_OPTIONS=print_stacktrace=1 \
-	  $(PYTEST) tests/ops -m kernel --capture=sys --library-in=$(SANITIZED)/lib $(ARGS)
+	  $(PYTEST) tests/ops -m "kernel and not thorough" --capture=sys --library-in=$(SANITIZED)/lib $(ARGS)
 
 .PHONY: demo bench
 

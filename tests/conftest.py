@@ -19,6 +19,7 @@ from tests.support.backend import Backend, allow_tf32  # noqa: E402
 MARKERS = [
     "kernel: checks the values that kernels compute; what the sanitizers and the emulator run",
     "large: too much work for an emulator",
+    "thorough: one more dtype or option of a kernel test; `make sanitize` and `make cuda-check` leave it out",
     "cpu_only: about the CPU library alone",
 ]
 

@@ -43,9 +43,10 @@ def test_autocast_runs_in_the_dtype_of_the_region(device, row, config, region, a
     case = case.map(
         lambda n, t: cast(t, region if n in case.grads else activations) if n in case.batched else t
     )
+    computed_in = torch.float32 if row.name == "field_aware_inner" else region  # its table is never cast
     with route(), deterministic(device.type == "cuda"):
         found = case.run(torch.autocast(device.type, region)(row.op))
-        expected = case.to(region).run(row.op)
+        expected = case.to(computed_in).run(row.op)
     dtypes = dict.fromkeys(case.grads, region) | {f"grad of {n}": t.dtype for n, t in case.inputs.items()}
     torch.testing.assert_close(found, {n: t.to(dtypes[n]) for n, t in expected.items()}, rtol=0, atol=0)
 

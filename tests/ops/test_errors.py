@@ -40,13 +40,20 @@ def test_wrong_rank(device, row, config):
         assert text.endswith(f"got {list(wrong.shape)}")
 
 
+# Axes that the op ties to another, though its formula could do without.
+TIED_BY_THE_OP = {("field_aware_inner", "table", 1), ("graph_propagate", "w_in", 1)}
+
+
 @each_op()
 def test_a_changed_size_is_refused_unless_the_reference_takes_it(device, row, config):
     case = draw(row, config, device=device)
     for name, tensor in case.inputs.items():
         for axis in range(tensor.dim()):
             arguments = case.arguments({name: torch.cat([tensor, tensor], axis)})
-            if text := message(row.op, arguments):
+            text = message(row.op, arguments)
+            if (row.name, name, axis) in TIED_BY_THE_OP:
+                assert text.startswith(f"{row.name}: ")
+            elif text:
                 assert text.startswith(f"{row.name}: ")
                 with pytest.raises((RuntimeError, ValueError, IndexError)):
                     row.reference(**arguments)
@@ -87,7 +94,7 @@ def test_mixed_devices(device, row, config):
 def test_an_array_for_a_tensor(row, config):
     case = draw(row, config)
     for name, tensor in case.inputs.items():
-        with pytest.raises((TypeError, RuntimeError), match=f"(?s){row.name}.*'{name.partition('[')[0]}'"):
+        with pytest.raises((TypeError, RuntimeError), match=f"(?s){row.name}.*'{name.partition('[')[0]}s?'"):
             row.op(**case.arguments({name: tensor.numpy()}))
 
 
@@ -145,6 +152,24 @@ def _size(*sizes):
             {"weights": [_size(4, 3, 3)], "activation": "tanh"},
             "activation must be None or \"relu\", got 'tanh'",
         ),
+        (ops.pairwise_bilinear, {"weight": _size(6, 4)}, "weight must be [P=3, D=4], got [6, 4]"),
+        (ops.pairwise_bilinear, {"weight": _size()}, "weight must be [P=3], got []"),
+        (ops.factorized_inner, {"theta": _size(5, 4)}, "theta must be [H, F=3], got [5, 4]"),
+        (
+            ops.pairwise_attention,
+            {"weight": _size(0, 4), "bias": _size(0), "projection": _size(0)},
+            "weight must not be empty",
+        ),
+        (
+            ops.pairwise_attention,
+            {"weight": _size(5, 4), "bias": _size(5), "projection": _size(5), "scale": _size(2, 1)},
+            "scale must be [B=2, P=3], got [2, 1]",
+        ),
+        (
+            ops.cross,
+            {"x": _size(2, 3), "weights": _size(0, 3), "biases": _size(0, 3)},
+            "weights must have at least one layer, got none",
+        ),
     ],
 )
 def test_message(device, op, arguments, expected):
@@ -155,3 +180,23 @@ def test_message(device, op, arguments, expected):
 
     filled = {name: fill(value) for name, value in ({"x": X} | arguments).items()}
     assert message(op, filled) == f"{op.__name__}: {expected}"
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ({"table": []}, "table must not be an empty list"),
+        ({"table": torch.zeros(0, 3, 4)}, "table must not be empty"),
+        ({"table": [torch.zeros(n, 4) for n in (7, 7, 6)]}, "table[2] must be [V=7, D=4], got [6, 4]"),
+        ({"ids": torch.zeros(2, 3)}, "ids must be int32 or int64, got float32"),
+        ({"pairs": torch.zeros(2, 1, dtype=torch.int16)}, "pairs must be int32 or int64, got int16"),
+        ({"pairs": torch.zeros(3, 2, dtype=torch.int64)}, "pairs must be [T=2, P], got [3, 2]"),
+        ({"slots": [1, 2]}, "slots must have 3 entries, got 2"),
+        ({"slots": [1, 0, 2]}, "slots must be at least 1 each, got 0"),
+        ({"slots": [1, 2, 1]}, "ids must be [B, S=4], got [2, 3]"),
+    ],
+)
+def test_message_of_field_aware_inner(device, changed, expected):
+    arguments = {"table": torch.zeros(7, 3, 4), "ids": torch.zeros(2, 3, dtype=torch.int64)} | changed
+    arguments = pytree.tree_map_only(torch.Tensor, lambda t: t.to(device), arguments)
+    assert message(ops.field_aware_inner, arguments) == f"field_aware_inner: {expected}"

@@ -36,12 +36,18 @@ LAYOUTS = {
     "odd_gaps_between_samples": lambda tensor: relaid(tensor, gap=3),
     "aligned_gaps_between_samples": lambda tensor: relaid(tensor, gap=16),
 }
-some_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 
 
-@some_dtypes
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
-@each_op(FEW, ALIGNED)
+@pytest.mark.parametrize(
+    ("row", "config"),
+    [
+        shapes.param(row, shapes.configure(row, sizes), thorough=sizes is FEW)
+        for row in shapes.ROWS
+        for sizes in (FEW, ALIGNED)
+    ],
+)
 def test_layout(backend, row, config, layout, dtype):
     check_shape(backend, row, config, dtype, lambda _, tensor: LAYOUTS[layout](tensor))
 

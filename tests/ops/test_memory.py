@@ -7,7 +7,7 @@ from torch.utils import _pytree as pytree
 from fastctr.bench._table import TABLE
 from tests.support.case import named_tensors
 from tests.support.probes import peak_bytes
-from tests.support.shapes import ROWS
+from tests.support.shapes import ROWS, configure
 
 pytestmark = pytest.mark.large
 
@@ -33,7 +33,10 @@ def peak_and_returned(function, row, config, device):
 @pytest.mark.parametrize("row", ROWS, ids=TABLE)
 def test_scratch_stays_under_100_mb(device, row):
     """At these shapes B x P x D floats take 194 MB, and B x K x F x D take 164 MB."""
-    peak, returned = peak_and_returned(row.op, row, row.configs[0], device)
+    config = row.configs[0]
+    if not row.name.startswith("cin"):
+        config = configure(row, config | {"batch": 4096, "fields": 39, "dim": 16}, {})
+    peak, returned = peak_and_returned(row.op, row, config, device)
     assert peak - returned < 100 * MB
 
 

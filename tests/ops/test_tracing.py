@@ -167,11 +167,12 @@ def test_fx(device, row, config):
     case = draw(row, config, device=device)
     graph = torch.fx.Graph()
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
-    proxies = [
-        torch.fx.Proxy(graph.placeholder(f"input{n}"), tracer) for n in range(len(case.differentiable))
-    ]
-    graph.output(tuple(result.node for result in case.bind(row.op)(*proxies)))
-    assert_agree(case.run_bound(torch.fx.GraphModule({}, graph)), case.run(row.reference))
+    names = case.differentiable + [name for name in case.inputs if name not in case.differentiable]
+    proxies = [torch.fx.Proxy(graph.placeholder(f"input{n}"), tracer) for n in range(len(names))]
+    graph.output(tuple(result.node for result in case.bind(row.op, names)(*proxies)))
+    module = torch.fx.GraphModule({}, graph)
+    indices = [case.inputs[name] for name in names[len(case.differentiable) :]]
+    assert_agree(case.run_bound(lambda *leaves: module(*leaves, *indices)), case.run(row.reference))
 
 
 @pytest.mark.cpu_only

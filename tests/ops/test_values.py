@@ -101,7 +101,7 @@ def _check_subsets(backend, row, cases):
         judge.check(*runs, tf32=variant.tf32, label=f"{variant}, wanting {wanted}")
 
 
-@pytest.mark.parametrize("poison", [float("nan"), float("inf")])
+@pytest.mark.parametrize("poison", [float("nan"), pytest.param(float("inf"), marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @each_option(FEW, MANY)
 def test_nan_and_infinity_stay_in_their_sample(backend, row, config, dtype, poison):

@@ -1,9 +1,10 @@
 """The references define the right answers, so each is held against its formula in loops over Python floats.
 
-A formula takes one sample of each batched argument, as nested lists.
+A formula has the name of its op, and takes one sample of each batched argument, as nested lists.
 """
 
-from itertools import combinations, combinations_with_replacement, product
+import math
+from itertools import accumulate, combinations, combinations_with_replacement, pairwise, product
 
 import pytest
 import torch
@@ -15,13 +16,25 @@ from tests.support.case import draw
 from tests.support.shapes import FEW, each_option
 
 
+def dot(u, v):
+    return sum(a * b for a, b in zip(u, v, strict=True))
+
+
+def apply(matrix, v):
+    return [dot(row, v) for row in matrix]
+
+
+def combine(factors, vectors, dim):
+    return [dot(factors, [v[d] for v in vectors]) for d in range(dim)]
+
+
 def bi_interaction(x):
     return [sum(u[d] * v[d] for u, v in combinations(x, 2)) for d in range(len(x[0]))]
 
 
 def pairwise_inner(x, diagonal):
     pairs = combinations_with_replacement(x, 2) if diagonal else combinations(x, 2)
-    return [sum(a * b for a, b in zip(u, v, strict=True)) for u, v in pairs]
+    return [dot(u, v) for u, v in pairs]
 
 
 def outer_projection(x, weight):
@@ -53,7 +66,54 @@ def cin(x, weights, biases, activation, split_half):
     return pooled
 
 
-FORMULAS = {f.__name__: f for f in (bi_interaction, pairwise_inner, outer_projection, cin_layer, cin)}
+def pairwise_bilinear(x, weight):
+    def entry(w, m, n):
+        if isinstance(w, float):
+            return w * (m == n)
+        return w[m] * (m == n) if isinstance(w[m], float) else w[m][n]
+
+    return [
+        sum(u[m] * entry(w, m, n) * v[n] for m, n in product(range(len(u)), repeat=2))
+        for (u, v), w in zip(combinations(x, 2), weight, strict=True)
+    ]
+
+
+def factorized_inner(x, theta):
+    return [sum(t[i] * t[j] * dot(x[i], x[j]) for i, j in product(range(len(x)), repeat=2)) for t in theta]
+
+
+def field_aware_inner(table, ids, values, pairs, slots):
+    values = values or [1] * len(ids)
+    owned = [range(*ends) for ends in pairwise(accumulate(slots or [1] * len(ids), initial=0))]
+    return [
+        sum(
+            values[s] * values[t] * dot(table[ids[s]][j], table[ids[t]][i])
+            for s, t in product(owned[i], owned[j])
+        )
+        for i, j in (zip(*pairs, strict=True) if pairs else combinations(range(len(owned)), 2))
+    ]
+
+
+def pairwise_attention(x, weight, bias, projection, scale, return_weights):
+    products = [[a * b for a, b in zip(u, v, strict=True)] for u, v in combinations(x, 2)]
+    hidden = [[max(dot(w, p) + b, 0) for w, b in zip(weight, bias, strict=True)] for p in products]
+    powers = [math.exp(dot(projection, units)) for units in hidden]
+    weights = [power / sum(powers) for power in powers]
+    scaled = [a * s for a, s in zip(weights, scale, strict=True)] if scale else weights
+    pooled = combine(scaled, products, len(x[0]))
+    return (pooled, weights) if return_weights else pooled
+
+
+def cross(x, weights, biases):
+    y = x
+    for w, b in zip(weights, biases, strict=True):
+        y = [x[n] * dot(y, w) + b[n] + y[n] for n in range(len(x))]
+    return y
+
+
+def graph_propagate(h, adjacency, w_out, w_in):
+    sent = [apply(w, state) for w, state in zip(w_out, h, strict=True)]
+    return [apply(w, combine(edges, sent, len(h[0]))) for w, edges in zip(w_in, adjacency, strict=True)]
 
 
 @each_option(FEW | {"layers": (6, 4, 3)}, {"batch": 1, "fields": 1, "dim": 1})
@@ -62,7 +122,10 @@ def test_reference_is_its_formula(row, config):
     samples = []
     for b in range(config["batch"]):
         lists = {name: (t[b] if name in case.batched else t).tolist() for name, t in case.inputs.items()}
-        expected = FORMULAS[row.name](**case.arguments(lists))
+        arguments = case.arguments(lists)
+        if config.get("split"):  # table[j][id] to table[id][j]
+            arguments["table"] = list(zip(*arguments["table"], strict=True))
+        expected = globals()[row.name](**arguments)
         samples.append(expected if isinstance(expected, tuple) else (expected,))
     expected = [torch.tensor(result, dtype=torch.float64) for result in zip(*samples, strict=True)]
     assert_agree(case.bind(row.reference)(*case.leaves()), expected)

@@ -171,16 +171,15 @@ def random_sizes(row, seed):
     return {key: size(key, value) for key, value in row.configs[0].items() if _is_size(value)}
 
 
-def param(row, config, *more):
+def param(row, config, *more, thorough=False):
     """A pytest parameter with a readable id, marked `large` by its work."""
     words = [f"{key}={value}".replace(" ", "") for key, value in config.items()]
     words += [str(value).removeprefix("torch.") for value in more]
     longest = max(value for value in config.values() if type(value) is int)
     large = row.flops(**config) > 3e7 or longest > 5000
     large |= row.name == "cin" and config["fields"] > 256  # F x F terms, each over a whole padded tile
-    return pytest.param(
-        row, config, *more, id="-".join([row.name, *words]), marks=[pytest.mark.large] * large
-    )
+    marks = [pytest.mark.large] * large + [pytest.mark.thorough] * thorough
+    return pytest.param(row, config, *more, id="-".join([row.name, *words]), marks=marks)
 
 
 def each_op(*sizes):
@@ -196,13 +195,18 @@ def each_option(*sizes):
 
 
 def each_shape(shapes_of, dtypes=DTYPES):
-    """Runs a test on `row, config, dtype`. float32 meets every option, and the other dtypes take turns."""
-    params = {}
+    """Runs a test on `row, config, dtype`. float32 meets every option, and the other dtypes take turns.
+
+    At each shape, all but one option in float32 and one of the other dtypes are marked `thorough`.
+    """
+    params, others = {}, [dtype for dtype in dtypes if dtype != torch.float32]
     for row in ROWS:
         for n, sizes in enumerate(shapes_of(row)):
+            sampled = [torch.float32, others[(n + n // 3) % len(others)] if others else None]
             for turn, dtype in enumerate(dtypes, n):
-                chosen = row.options if dtype == torch.float32 else [row.options[turn % len(row.options)]]
-                for options in chosen:
-                    entry = param(row, configure(row, sizes, options), dtype)
-                    params[entry.id] = entry
+                in_turn = row.options[turn % len(row.options)]
+                for options in [in_turn, *(row.options if dtype == torch.float32 else [])]:
+                    thorough = dtype not in sampled or options is not in_turn
+                    entry = param(row, configure(row, sizes, options), dtype, thorough=thorough)
+                    params.setdefault(entry.id, entry)
     return pytest.mark.parametrize(("row", "config", "dtype"), params.values())
