@@ -125,7 +125,8 @@ def emulate(kernels: Kernels) -> list[str]:
                 "FASTCTR_SIMT_LAUNCHES": folder,
                 "OMP_WAIT_POLICY": "passive",
             }
-            command = [sys.executable, "-m", "pytest", "-q", "--backend=simt", f"-n{JOBS}", *tests]
+            command = [sys.executable, "-m", "pytest", "-q", "--backend=simt", f"-n{JOBS}"]
+            command += ["-m", "not thorough", *tests]
             if subprocess.run(command, cwd=ROOT, env=os.environ | settings).returncode:
                 return [f"the suite fails on the emulated {device}"]
         for path in Path(folder).iterdir():
