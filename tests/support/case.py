@@ -86,7 +86,9 @@ class Case:
         found = dict(zip(self.grads, results, strict=True))
         chosen = {name: t for name, t in zip(self.differentiable, leaves, strict=True) if t.requires_grad}
         if chosen:
-            grads = torch.autograd.grad(results, list(chosen.values()), list(self.grads.values()), **options)
+            reached = [name for name in self.grads if found[name].requires_grad]  # a second result may not be
+            outputs, incoming = ([part[name] for name in reached] for part in (found, self.grads))
+            grads = torch.autograd.grad(outputs, list(chosen.values()), incoming, **options)
             found |= {f"grad of {name}": grad.to_dense() for name, grad in zip(chosen, grads, strict=True)}
         return {name: tensor.detach() for name, tensor in found.items()}
 
