@@ -15,40 +15,41 @@ from ..ops._dispatch import _mode, transformed
 from ._field import Field
 
 
-def _rows_or_end(ids: Tensor, starts: Tensor, sizes: Tensor, names: str) -> Tensor:
+def _rows_or_end(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
     """Sends a bad id past the table's end, where the lookup fails: on CUDA, by a device assertion."""
-    return torch.where((ids >= 0) & (ids < sizes), ids + starts, starts[-1] + sizes[-1])
+    rows = ids + starts
+    return torch.where((rows >= starts) & (rows <= lasts), rows, lasts[-1] + 1)
 
 
-def _rows(ids: Tensor, starts: Tensor, sizes: Tensor, names: str) -> Tensor:
-    """ids [...,S]; each column's first row and number of ids, [S] twice; each column's field, as JSON."""
+def _rows(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
+    """ids [...,S]; each column's first and last row, [S] twice; each column's field, as JSON."""
     ids = ids.contiguous()
     if not ids.is_cpu:
-        return _rows_or_end(ids, starts, sizes, names)
-    outside = ids.numpy().view("u8") >= sizes.numpy().view("u8")  # a negative id wraps to a huge one
-    if outside.any():
-        index = tuple(int(axis[0]) for axis in outside.nonzero())
+        return _rows_or_end(ids, starts, lasts, names)
+    rows = ids + starts
+    if not torch.equal(rows, allowed := rows.clamp(starts, lasts)):
+        index = (rows != allowed).nonzero()[0].tolist()
+        name, size = json.loads(names)[index[-1]], int((lasts - starts)[index[-1]]) + 1
         raise IndexError(
-            f"ids of field {json.loads(names)[index[-1]]!r} must be in [0, {int(sizes[index[-1]])}), "
-            f"got {int(ids[index])} at {list(index)}"
+            f"ids of field {name!r} must be in [0, {size}), got {int(ids[tuple(index)])} at {index}"
         )
-    return ids + starts
+    return rows
 
 
 def _batched_rows(
-    info: Any, dims: Sequence[int | None], ids: Tensor, starts: Tensor, sizes: Tensor, names: str
+    info: Any, dims: Sequence[int | None], ids: Tensor, starts: Tensor, lasts: Tensor, names: str
 ) -> tuple[Tensor, int | None]:
     # The members of an ensemble stack their buffers, which are all alike.
-    starts, sizes = (
-        t if dim is None else t.select(dim, 0) for t, dim in ((starts, dims[1]), (sizes, dims[2]))
+    starts, lasts = (
+        t if dim is None else t.select(dim, 0) for t, dim in ((starts, dims[1]), (lasts, dims[2]))
     )
     if dims[0] is None:
-        return _op(ids, starts, sizes, names), None
-    return _op(ids.movedim(dims[0], 0), starts, sizes, names), 0
+        return _op(ids, starts, lasts, names), None
+    return _op(ids.movedim(dims[0], 0), starts, lasts, names), 0
 
 
 _library = torch.library.Library("fastctr", "FRAGMENT")
-_library.define("table_rows(Tensor ids, Tensor starts, Tensor sizes, str names) -> Tensor")
+_library.define("table_rows(Tensor ids, Tensor starts, Tensor lasts, str names) -> Tensor")
 _library.impl("table_rows", _rows, "CompositeExplicitAutograd")
 _op = torch.ops.fastctr.table_rows.default
 torch.library.register_fake(_op, lambda ids, *_: ids.new_empty(ids.shape), lib=_library)
@@ -64,7 +65,7 @@ class Rows(nn.Module):
     """Checked ids -> int64 rows, both [B,slots]."""
 
     starts: Tensor
-    sizes: Tensor
+    lasts: Tensor
 
     def __init__(self, fields: Sequence[Field]) -> None:
         super().__init__()
@@ -73,7 +74,9 @@ class Rows(nn.Module):
         ]
         self.names = json.dumps([field.name for field, _ in columns])
         self.register_buffer("starts", torch.tensor([start for _, start in columns]), persistent=False)
-        self.register_buffer("sizes", torch.tensor([field.size for field, _ in columns]), persistent=False)
+        self.register_buffer(
+            "lasts", torch.tensor([start + field.size - 1 for field, start in columns]), persistent=False
+        )
 
     def forward(self, ids: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
@@ -81,4 +84,4 @@ class Rows(nn.Module):
             route = _rows_or_end if plain else _op
         else:
             route = _op if transformed() or type(ids) is not Tensor else _rows
-        return route(ids.long(), self.starts, self.sizes, self.names)
+        return route(ids.long(), self.starts, self.lasts, self.names)

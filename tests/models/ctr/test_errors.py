@@ -22,7 +22,7 @@ def raises(kind, text):
 def test_an_id_out_of_range_names_its_field(variant, mode):
     model, (ids, values, dense) = variant.build(), variant.inputs(3, torch.float32)
     for column, field in enumerate(COLUMNS):
-        for bad in (-1, field.size, 2**40):
+        for bad in (-1, field.size, 2**63 - 1):
             wrong = ids.clone()
             wrong[2, column] = bad
             text = f"field '{field.name}' must be in [0, {field.size}), got {bad} at [2, {column}]"

@@ -104,8 +104,8 @@ def test_an_export_on_the_reference_holds_no_op_of_ours_and_still_refuses_a_bad_
 
 
 def test_the_id_check_is_a_well_formed_op():
-    ids, starts, sizes = torch.tensor([[0, 1, 1], [2, 0, 1]]).T, torch.tensor([0, 2]), torch.tensor([2, 3])
-    results = torch.library.opcheck(torch.ops.fastctr.table_rows, (ids, starts, sizes, '["a", "b"]'))
+    ids, starts, lasts = torch.tensor([[0, 1, 1], [2, 0, 1]]).T, torch.tensor([0, 2]), torch.tensor([1, 4])
+    results = torch.library.opcheck(torch.ops.fastctr.table_rows, (ids, starts, lasts, '["a", "b"]'))
     assert set(results.values()) == {"SUCCESS"}
 
 
