@@ -1,0 +1,160 @@
+"""What the matching models share: checks, the loss and top-k."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from .._field import Field
+from .._rows import Rows
+from ._checks import require_ids, require_sizes
+from ._interactions import Interactions
+from ._losses import OBJECTIVES
+from ._tables import Table
+from ._top_k import top_k
+
+
+class MatchingModel(nn.Module):
+    """The base of the models that score a user against an item. Higher is better.
+
+    Attributes:
+        num_negatives: how many negatives the paper draws for each positive.
+    """
+
+    num_negatives = 1
+    user_embedding: Table
+    item_embedding: Table
+    _chunk_size = 1 << 16  # pairs that `recommend` scores at a time
+
+    def __init__(self, num_users: int, num_items: int, objective: str) -> None:
+        super().__init__()
+        require_sizes(self, num_users=num_users, num_items=num_items)
+        self.num_users, self.num_items, self._objective = int(num_users), int(num_items), objective
+        if objective == "bce":
+            self.num_negatives = 4
+        self._users = Rows([Field("users", num_users)])
+        self._items = Rows([Field("items", num_items)])
+        self._negatives = Rows([Field("negatives", num_items)])
+
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """users [B], items [B] or [B,N] -> scores, shaped like items."""
+        users = self._checked("users", users, None, "B")
+        return self._score(users, self._checked("items", items, users.shape[0], "B", "BN")).reshape(
+            items.shape
+        )
+
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor, *, l2: float = 0.0) -> Tensor:
+        """The paper's loss, as a mean: users [B], items [B], negatives [B] or [B,N] -> a scalar.
+
+        `l2` weighs the squared norm of the embeddings that a sample uses, averaged over the batch.
+        """
+        users = self._checked("users", users, None, "B")
+        candidates = self._candidates(items, negatives, users.shape[0])
+        return self._penalised(
+            self._data_loss(users, candidates), l2, lambda: self._embeddings(users, candidates)
+        )
+
+    def recommend(
+        self, users: Tensor, k: int = 10, *, seen: Interactions | None = None, chunk_size: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Each user's best k of all items, in eval mode: users [B] -> scores [B,k] and items [B,k].
+
+        Ties go to the lower id. A row that runs out of items ends in item -1 with score -inf.
+
+        Args:
+            seen: the pairs to leave out.
+            chunk_size: the most pairs to score at a time, which bounds the memory.
+        """
+        users = self._checked("users", users, None, "B")
+        return self._top_k(
+            lambda rows, items: self._score(users[rows], items), users, users.shape[0], k, seen, chunk_size
+        )
+
+    def embedding_parameters(self) -> Iterator[nn.Parameter]:
+        """The tables that ids index. With `sparse`, just these have sparse gradients."""
+        for module in self.modules():
+            if isinstance(module, Table):
+                yield from module.parameters()
+
+    def _score(self, users: Tensor, items: Tensor) -> Tensor:
+        """users [B,1] and items [B,N] or [1,N] -> the B * N scores, in any shape."""
+        raise NotImplementedError
+
+    def _data_loss(self, users: Tensor, items: Tensor) -> Tensor:
+        """users [B,1] and items [B,1+N], the positive first. One pass, so that batch norm sees both kinds."""
+        return OBJECTIVES[self._objective](self._score(users, items).reshape(items.shape))
+
+    def _embeddings(self, users: Tensor, items: Tensor) -> list[Tensor]:
+        """The embeddings that `l2` applies to, each [B,...]."""
+        return [self.user_embedding(users), self.item_embedding(items)]
+
+    def _checked(self, name: str, ids: Tensor, batch: int | None, *layouts: str) -> Tensor:
+        """The argument `name` as int64 [B,N], with N = 1 for a vector."""
+        rows, device = getattr(self, f"_{name}"), self.item_embedding.weight.device
+        if not torch.jit.is_tracing():  # where sizes are tensors
+            require_ids(self, name, ids, *layouts, batch=batch)
+        if ids.device != device:
+            raise ValueError(
+                f"{type(self).__name__}: {name} must be on {device} like the model, got {ids.device}"
+            )
+        return rows(ids.unsqueeze(-1)).flatten(1)
+
+    def _candidates(self, items: Tensor, negatives: Tensor, batch: int) -> Tensor:
+        items = self._checked("items", items, batch, "B")
+        negatives = self._checked("negatives", negatives, batch, "B", "BN")
+        if negatives.shape[1] == 0:
+            raise ValueError(f"{type(self).__name__}: negatives must have at least one column")
+        return torch.cat([items, negatives], 1)
+
+    def _penalised(self, loss: Tensor, l2: float, rows: Callable[[], list[Tensor]]) -> Tensor:
+        if not l2 >= 0:
+            raise ValueError(f"{type(self).__name__}: l2 must be at least 0, got {l2}")
+        return (
+            loss + l2 * torch.cat([row.flatten(1) for row in rows()], 1).square().sum(1).mean()
+            if l2
+            else loss
+        )
+
+    def _top_k(
+        self,
+        score: Callable[[slice, Tensor], Tensor],
+        users: Tensor | None,
+        batch: int,
+        k: int,
+        seen: Interactions | None,
+        chunk_size: int | None,
+    ) -> tuple[Tensor, Tensor]:
+        owner, weight = type(self).__name__, self.item_embedding.weight
+        chunk_size = self._chunk_size if chunk_size is None else chunk_size
+        require_sizes(self, k=k, chunk_size=chunk_size)
+        if seen is not None:
+            if not isinstance(seen, Interactions):
+                raise TypeError(f"{owner}: seen must be an Interactions, got {type(seen).__name__}")
+            if (seen.num_users, seen.num_items) != (self.num_users, self.num_items):
+                raise ValueError(
+                    f"{owner}: seen must have {self.num_users} users and {self.num_items} items, got {seen}"
+                )
+            if users is None:
+                raise ValueError(f"{owner}: seen needs users, got None")
+
+        def unseen_score(rows: slice, items: Tensor) -> Tensor:
+            scores = score(rows, items).reshape(-1, items.shape[1]).to(weight.dtype)
+            if seen is None or users is None:
+                return scores
+            return scores.masked_fill(seen.contains(users[rows, 0], items.expand_as(scores)), -math.inf)
+
+        with torch.no_grad(), _evaluating(self):
+            return top_k(unseen_score, batch, self.num_items, k, chunk_size, weight)
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training

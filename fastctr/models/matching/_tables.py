@@ -1,0 +1,28 @@
+"""Embedding tables, and what the models do with their rows."""
+
+import torch
+from torch import Tensor
+
+from .. import _embedding
+from .._field import Field
+
+
+class Table(_embedding.Table):
+    """The vectors of one kind of id: [B,N] -> [B,N,embed_dim]."""
+
+    def __init__(self, size: int, embed_dim: int, init_std: float, sparse: bool) -> None:
+        super().__init__([Field("id", size)], embed_dim, init_std, sparse)
+
+    def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
+        return self._scaled(rows, values)
+
+
+@torch.no_grad()
+def into_unit_ball_(table: Table) -> None:
+    table.weight.div_(torch.linalg.vector_norm(table.weight, dim=1, keepdim=True).clamp(min=1))
+
+
+def concatenated(*parts: Tensor) -> Tensor:
+    """[a; b; ...] for each pair, from parts that broadcast to [B,N,their width]: [B*N, sum of widths]."""
+    pairs = torch.broadcast_shapes(*[part.shape[:2] for part in parts])
+    return torch.cat([part.expand(*pairs, -1) for part in parts], 2).flatten(0, 1)

@@ -1,0 +1,57 @@
+from torch import Tensor, nn
+
+from .._mlp import linear
+from ._base import MatchingModel
+from ._checks import require_sizes
+from ._tables import Table
+
+
+class ConvNCF(MatchingModel):
+    """2 x 2 convolutions of stride 2 take p q^T down to one cell, and a head scores that. Trained by BPR.
+
+    Outer Product-based Neural Collaborative Filtering, 2018.
+
+    Args:
+        embed_dim: a power of two, from 2.
+        channels: of every convolution.
+        dropout: before the head.
+    """
+
+    _chunk_size = 1 << 9
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        *,
+        embed_dim: int = 64,
+        channels: int = 32,
+        dropout: float = 0.0,
+        init_std: float = 0.01,
+        sparse: bool = False,
+    ) -> None:
+        require_sizes(self, embed_dim=embed_dim, channels=channels)
+        if embed_dim < 2 or embed_dim & (embed_dim - 1):
+            raise ValueError(f"ConvNCF: embed_dim must be a power of two, from 2, got {embed_dim}")
+        super().__init__(num_users, num_items, "bpr")
+        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
+        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
+        depth = int(embed_dim).bit_length() - 1
+        self.convs = nn.ModuleList(_halving(channels if n else 1, channels) for n in range(depth))
+        self.dropout = nn.Dropout(dropout)
+        self.head = linear(channels, 1, bias=False)
+
+    def _score(self, users: Tensor, items: Tensor) -> Tensor:
+        p, q = self.user_embedding(users), self.item_embedding(items)
+        maps = (p[:, :, :, None] * q[:, :, None, :]).flatten(0, 1)[:, None]
+        for conv in self.convs:
+            maps = conv(maps).relu()
+        return self.head(self.dropout(maps.flatten(1)))
+
+
+def _halving(in_channels: int, out_channels: int) -> nn.Conv2d:
+    """The products start near 1e-4: a random bias would drown them, and smaller weights fade them."""
+    conv = nn.Conv2d(in_channels, out_channels, 2, stride=2)
+    nn.init.kaiming_uniform_(conv.weight, nonlinearity="relu")
+    nn.init.zeros_(conv.bias)  # type: ignore[arg-type]
+    return conv

@@ -1,0 +1,109 @@
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._field import Field
+from .._rows import Rows
+from ._base import MatchingModel
+from ._checks import require_choice, require_sizes
+from ._interactions import Interactions
+from ._losses import bpr
+from ._tables import Table, into_unit_ball_
+
+
+class TransRec(MatchingModel):
+    """beta_j - dist(g_i + t + t_u, g_j) for item j after item i. Translation-based Recommendation, 2017.
+
+    Every method also takes `previous`, [B], the items i. A cold user has t_u = 0: pass `users=None`, or an id
+    that was never trained.
+
+    Args:
+        distance: "l2", "l1" or "squared", the square of L2.
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        *,
+        embed_dim: int = 10,
+        distance: str = "l2",
+        sparse: bool = False,
+    ) -> None:
+        require_sizes(self, embed_dim=embed_dim)
+        require_choice(self, "distance", distance, ("l2", "l1", "squared"))
+        super().__init__(num_users, num_items, "bpr")
+        self.distance = distance
+        self._previous = Rows([Field("previous", num_items)])
+        self.user_embedding = Table(num_users, embed_dim, 0.0, sparse)
+        self.item_embedding = Table(num_items, embed_dim, embed_dim**-0.5, sparse)
+        self.item_embedding.weight.data = _unit_vectors(num_items, embed_dim)
+        self.item_bias = Table(num_items, 1, 0.0, sparse)
+        self.translation = nn.Parameter(_unit_vectors(embed_dim))
+
+    def forward(self, users: Tensor | None, items: Tensor, previous: Tensor) -> Tensor:  # type: ignore[override]
+        """users [B], items [B] or [B,N], previous [B] -> scores, shaped like items."""
+        query = self._query(*self._context(users, previous))
+        return self._closeness(query, self._checked("items", items, query.shape[0], "B", "BN")).reshape(
+            items.shape
+        )
+
+    def loss(  # type: ignore[override]
+        self, users: Tensor | None, items: Tensor, negatives: Tensor, previous: Tensor, *, l2: float = 0.0
+    ) -> Tensor:
+        """BPR, as a mean, with negatives [B] or [B,N]. `l2` applies to g, beta and t_u."""
+        users, previous = self._context(users, previous)
+        candidates = self._candidates(items, negatives, previous.shape[0])
+
+        def rows() -> list[Tensor]:
+            found = [
+                self.item_embedding(previous),
+                self.item_embedding(candidates),
+                self.item_bias(candidates),
+            ]
+            return found if users is None else [*found, self.user_embedding(users)]
+
+        return self._penalised(bpr(self._closeness(self._query(users, previous), candidates)), l2, rows)
+
+    def recommend(  # type: ignore[override]
+        self,
+        users: Tensor | None,
+        k: int = 10,
+        *,
+        previous: Tensor,
+        seen: Interactions | None = None,
+        chunk_size: int | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The best k items to follow `previous`. Otherwise as in the other matching models."""
+        users, previous = self._context(users, previous)
+        query = self._query(users, previous)
+        return self._top_k(
+            lambda rows, items: self._closeness(query[rows], items), users, len(query), k, seen, chunk_size
+        )
+
+    def project_(self) -> None:
+        """Scale each item vector back into the unit ball. Call it after every update."""
+        into_unit_ball_(self.item_embedding)
+
+    def _context(self, users: Tensor | None, previous: Tensor) -> tuple[Tensor | None, Tensor]:
+        if users is None:
+            return None, self._checked("previous", previous, None, "B")
+        users = self._checked("users", users, None, "B")
+        return users, self._checked("previous", previous, users.shape[0], "B")
+
+    def _query(self, users: Tensor | None, previous: Tensor) -> Tensor:
+        """g_i + t + t_u, [B,1,embed_dim]."""
+        query = self.item_embedding(previous) + self.translation
+        return query if users is None else query + self.user_embedding(users)
+
+    def _closeness(self, query: Tensor, items: Tensor) -> Tensor:
+        gap = query - self.item_embedding(items)
+        if self.distance == "squared":
+            distance = gap.square().sum(2)
+        else:
+            distance = torch.linalg.vector_norm(gap, 1 if self.distance == "l1" else 2, dim=2)
+        return self.item_bias(items).squeeze(2) - distance
+
+
+def _unit_vectors(*shape: int) -> Tensor:
+    return functional.normalize(torch.randn(shape), dim=-1)
