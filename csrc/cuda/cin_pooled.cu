@@ -7,15 +7,10 @@
 // weight. Q, and then dQ in its place, exist for one chunk of the batch at a time.
 #include "cuda/cin_pooled.h"
 
-#include "cuda/policy.h"
-#include "cuda/product.h"
+#include "cuda/dense.h"
 #include "cuda/reduce.h"
 
 namespace fastctr::gpu {
-
-using RowsByRows = Dense<Depth::inner, Depth::inner>;
-using RowsByColumns = Dense<Depth::inner, Depth::outer>;
-using ColumnsByColumns = Dense<Depth::outer, Depth::outer>;
 
 // The sink for the parts of `pooled`.
 struct ToPooled {

@@ -1,0 +1,143 @@
+// sent[j] = w_out[j] h[j]         heard = adjacency sent             out[i] = w_in[i] heard[i]
+// d_heard[i] = w_in[i]^T grad[i]  d_sent = adjacency^T d_heard       grad_h[j] = w_out[j]^T d_sent[j]
+// grad_w_in[i] = grad[i] heard[i]^T    grad_adjacency = d_heard sent^T    grad_w_out[j] = d_sent[j] h[j]^T
+//
+// All are products of product.h, a warp a tile: one for each field where they meet a weight, and one for each
+// sample where they meet the adjacency. Both kinds read [B,F,D] as it lies, so nothing is transposed. What
+// passes between them exists for one chunk of the batch at a time, and the backward computes it again.
+#include "api/graph_propagate.h"
+
+#include "cuda/dense.h"
+#include "cuda/reduce.h"
+
+namespace fastctr {
+namespace gpu {
+
+template <class Math>
+class Propagation {
+  using Real = typename Math::Real;
+
+ public:
+  Propagation(const GraphPropagate& call, Runtime& runtime) : call_(call), runtime_(runtime) {
+    constexpr int64_t kBytes = 96 << 10;  // of one temporary, for each multiprocessor
+    const int64_t bytes = call.batch * call.fields * call.dim * size_of(call.dtype);
+    chunk_ = ceil_div(call.batch, ceil_div(bytes, kBytes * multiprocessors()));
+  }
+
+  void forward(Output out) {
+    const Output sent = temporary(), heard = temporary();
+    each_chunk([&] {
+      transform<RowsByRows>(chunk_of(call_.h), call_.w_out, sent);
+      mix<RowsByColumns>(sent, heard);
+      transform<RowsByRows>(heard, call_.w_in, chunk_of(out));
+    });
+  }
+
+  void backward(const GraphPropagateBackward& call) {
+    const bool wants_sent = call.grad_w_in || call.grad_adjacency;
+    const bool wants_d_sent = call.grad_w_out || call.grad_h;
+    const Output sent = wants_sent ? temporary() : Output{};
+    const Output d_heard = wants_d_sent || call.grad_adjacency ? temporary() : Output{};
+    const Output mixed = wants_d_sent || call.grad_w_in ? temporary() : Output{};  // heard, then d_sent
+    const int64_t weights = call.fields * call.dim * call.dim, split = weight_split();
+    const int64_t parts = ceil_div(chunk_, split);
+    Real* const in_parts = call.grad_w_in ? runtime_.scratch<Real>(parts * weights) : nullptr;
+    Real* const out_parts = call.grad_w_out ? runtime_.scratch<Real>(parts * weights) : nullptr;
+    each_chunk([&] {
+      const Input h = chunk_of(call.h), grad = chunk_of(call.grad);
+      if (sent) transform<RowsByRows>(h, call.w_out, sent);
+      if (call.grad_w_in) {
+        mix<RowsByColumns>(sent, mixed);
+        correlate(grad, mixed, in_parts, split);
+      }
+      if (d_heard) transform<RowsByColumns>(grad, call.w_in, d_heard);
+      if (call.grad_adjacency) {
+        const RowsByRows problem{samples(d_heard, call.dim), samples(sent, call.dim),
+                                 target(chunk_of(call.grad_adjacency), call.fields)};
+        multiply<Math, PerWarp>(problem, {count_, call.fields, call.fields, call.dim}, runtime_);
+      }
+      if (wants_d_sent) mix<ColumnsByColumns>(d_heard, mixed);
+      if (call.grad_w_out) correlate(mixed, h, out_parts, split);
+      if (call.grad_h) transform<RowsByColumns>(mixed, call.w_out, chunk_of(call.grad_h));
+    });
+    for (const auto& [from, to] : {std::pair{in_parts, call.grad_w_in}, {out_parts, call.grad_w_out}}) {
+      if (to)
+        sum_parts<Real>({from, kDType<Real>, parts, weights}, weights, ToVector{to, call.dtype}, runtime_);
+    }
+  }
+
+ private:
+  template <class Body>
+  void each_chunk(Body body) {
+    for (first_ = 0; first_ < call_.batch; first_ += chunk_) {
+      count_ = std::min(chunk_, call_.batch - first_);
+      body();
+    }
+  }
+
+  // to[b,f] = weights[f] from[b,f], or with each weight transposed.
+  template <class Problem>
+  void transform(Input from, const void* weights, Output to) {
+    const int64_t dim = call_.dim;
+    const Problem problem{
+        fields(from), {weights, call_.dtype, dim * dim, dim}, {to.data, call_.dtype, dim, to.stride}};
+    multiply<Math, PerWarp>(problem, {call_.fields, count_, dim, dim}, runtime_);
+  }
+
+  // to[b] = adjacency[b] from[b], or with the adjacency transposed.
+  template <class Problem>
+  void mix(Input from, Output to) {
+    const Problem problem{samples(chunk_of(call_.adjacency), call_.fields), samples(from, call_.dim),
+                          target(to, call_.dim)};
+    multiply<Math, PerWarp>(problem, {count_, call_.fields, call_.dim, call_.fields}, runtime_);
+  }
+
+  // parts[part,f] += the sum of left[b,f] right[b,f]^T over `split` samples.
+  void correlate(Input left, Input right, Real* parts, int64_t split) {
+    const int64_t dim = call_.dim, members = ceil_div(count_, split) * call_.fields;
+    const ColumnsByColumns problem{
+        fields(left), fields(right), {parts, kDType<Real>, dim * dim, dim}, first_ > 0};
+    multiply<Math, PerWarp>(problem, {members, dim, dim, count_, split, call_.fields}, runtime_);
+  }
+
+  // The samples in one part of a weight gradient: as few as fill the device once.
+  int64_t weight_split() const {
+    const int64_t side = ceil_div(call_.dim, kPiece), tiles = call_.fields * side * side;
+    const int64_t warps = PerWarp<Math>::kMinBlocks * PerWarp<Math>::kTeams * multiprocessors();
+    return round_up(ceil_div(chunk_, std::max<int64_t>(1, warps / tiles)), 2 * kPiece);
+  }
+
+  Output temporary() {
+    const int64_t size = call_.fields * call_.dim;
+    return {runtime_.scratch<char>(chunk_ * size * size_of(call_.dtype)), size};
+  }
+  template <class View>
+  View chunk_of(View view) const {
+    return {view.template sample<char>(first_ * size_of(call_.dtype)), view.stride};
+  }
+  Matrices fields(Input view) const { return {view.data, call_.dtype, call_.dim, view.stride}; }
+  Matrices samples(Input view, int64_t width) const { return {view.data, call_.dtype, view.stride, width}; }
+  OutputMatrices target(Output view, int64_t width) const {
+    return {view.data, call_.dtype, view.stride, width};
+  }
+
+  const GraphPropagate& call_;
+  Runtime& runtime_;
+  int64_t chunk_, first_ = 0, count_ = 0;
+};
+
+}  // namespace gpu
+
+template <>
+void run(const GraphPropagateForward& call, Runtime& runtime) {
+  gpu::with_math(call.dtype, runtime,
+                 [&]<class Math>(Math) { gpu::Propagation<Math>(call, runtime).forward(call.out); });
+}
+
+template <>
+void run(const GraphPropagateBackward& call, Runtime& runtime) {
+  gpu::with_math(call.dtype, runtime,
+                 [&]<class Math>(Math) { gpu::Propagation<Math>(call, runtime).backward(call); });
+}
+
+}  // namespace fastctr
