@@ -65,6 +65,14 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vec {
   FASTCTR_DEVICE const T& operator[](int i) const { return v[i]; }
 };
 
+template <class Real, int N>
+FASTCTR_DEVICE Real dot(const Vec<Real, N>& a, const Vec<Real, N>& b) {
+  Real sum = a[0] * b[0];
+#pragma unroll
+  for (int e = 1; e < N; ++e) sum += a[e] * b[e];
+  return sum;
+}
+
 // The elements in 16 bytes.
 template <class T>
 inline constexpr int kWidest = 16 / sizeof(T);
