@@ -23,6 +23,7 @@ _ENOUGH_NUMBERS, _MAX_DRAWS = 16, 8
 # The few elements of a bias's gradient can share one rounding error, which is all there is where its terms
 # cancel. If such a tensor misses, the same bound is applied over many draws, the first included.
 _FEW_NUMBERS, _MANY_DRAWS = 300, 48
+_MOST_DRAWN = 600_000  # input elements over all those draws, so that a large case fails soon
 
 _aten = torch.ops.aten
 
@@ -109,7 +110,8 @@ def over_enough_draws(check, draw_cases):
     cases = draw_cases()
     with suppress(_MissedOverFewNumbers):
         return check(cases)
-    while len(cases) < _MANY_DRAWS:
+    size = sum(tensor.numel() for tensor in cases[0].inputs.values())
+    while len(cases) < min(_MANY_DRAWS, _MOST_DRAWN // size):
         cases += draw_cases()
     return check(cases)
 
