@@ -1,9 +1,10 @@
 """PCRec's merge of two peers (Enhancing Top-N Item Recommendations by Peer Collaboration, 2022)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from numbers import Integral
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ def cooperate(
     bins: int = 10,
     gamma: float | None = None,
     percentile: float | None = None,
-    only: Sequence[str] | None = None,
+    only: Iterable[str] | None = None,
 ) -> dict[str, float]:
     """Merge two modules of one architecture in place, each from the other's values before the merge.
 
@@ -63,7 +64,7 @@ class Rule:
     bins: int = 10
     gamma: float | None = None
     percentile: float | None = None
-    only: Sequence[str] | None = None
+    only: Iterable[str] | None = None
 
     def __post_init__(self) -> None:
         gamma, percentile = self.gamma, self.percentile
@@ -77,7 +78,10 @@ class Rule:
                 f'criterion must be "entropy" or "l1", got {self.criterion!r}',
             ),
             (0 <= self.alpha < math.inf, f"alpha must be finite and at least 0, got {self.alpha}"),
-            (self.bins >= 2, f"bins must be at least 2, got {self.bins}"),
+            (
+                isinstance(self.bins, int | Integral) and self.bins >= 2,
+                f"bins must be an integer of at least 2, got {self.bins!r}",
+            ),
             (gamma is None or percentile is None, "give gamma or percentile, not both"),
             (
                 self.method == "parameter" or (gamma is None and percentile is None),
@@ -89,9 +93,14 @@ class Rule:
         ):
             if not holds:
                 raise ValueError(f"cooperate: {problem}")
+        if self.only is not None:
+            object.__setattr__(self, "only", tuple(self.only))  # it is read more than once
 
     def pair(self, a: nn.Module, b: nn.Module) -> tuple[Tensors, Tensors, list[str]]:
         """The tensors of two matching peers, and the names of those in scope: one for each tied group."""
+        for peer, module in (("a", a), ("b", b)):
+            if not isinstance(module, nn.Module):
+                raise TypeError(f"cooperate: peer {peer} must be an nn.Module, got {type(module).__name__}")
         if a is b:
             raise ValueError("cooperate: the peers must be two modules, got one twice")
         ours, theirs = tensors_of(a), tensors_of(b)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 Tensors = dict[str, Tensor]
@@ -52,6 +53,12 @@ def within(name: str, scope: str) -> bool:
 
 def weights_of(module: nn.Module, tensors: Tensors) -> list[str]:
     """The parameters with two or more axes, other than biases and those of normalisation layers."""
+    norms = {
+        name
+        for name, owner in module.named_modules(remove_duplicate=False)
+        if isinstance(owner, nn.LayerNorm | nn.RMSNorm)
+        or (isinstance(owner, torch.jit.ScriptModule) and owner.original_name in ("LayerNorm", "RMSNorm"))
+    }
 
     def is_weight(name: str, tensor: Tensor) -> bool:
         owner, _, leaf = name.rpartition(".")
@@ -61,7 +68,7 @@ def weights_of(module: nn.Module, tensors: Tensors) -> list[str]:
             and tensor.dim() >= 2
             and tensor.numel() > 0
             and "bias" not in leaf
-            and not isinstance(module.get_submodule(owner), nn.LayerNorm | nn.RMSNorm)
+            and owner not in norms
         )
 
     return [name for name, tensor in tensors.items() if is_weight(name, tensor)]

@@ -45,6 +45,10 @@ class _Peers:
                 raise TypeError(
                     f"{type(self).__name__}: build must return (model, train), got {type(built).__name__}"
                 )
+            if not callable(built[1]):
+                raise TypeError(
+                    f"{type(self).__name__}: train must be callable, got {type(built[1]).__name__}"
+                )
             self._models.append(built[0])
             self._trainers.append(built[1])
         self._rule.pair(*self._models)  # a mismatch is better found now than after an epoch

@@ -19,15 +19,17 @@ Y = X[:, :1] * X[:, 1:2]
 
 def build(peer):
     model = nn.Sequential(nn.Linear(5, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.2), nn.Linear(16, 1))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.02 / (1 + peer))
+    # Momentum by hand: `torch.optim` would import the compiler, which takes each rank seconds.
+    rate, velocities = 0.02 / (1 + peer), [torch.zeros_like(p) for p in model.parameters()]
 
     def train(epoch):
         order = torch.randperm(len(X))
         for batch in order.split(16 - 4 * peer):
             noise = 0.01 * (random.random() + np.random.rand())
-            optimizer.zero_grad()
+            model.zero_grad()
             (model(X[batch] + noise) - Y[batch]).square().mean().backward()
-            optimizer.step()
+            for parameter, velocity in zip(model.parameters(), velocities, strict=True):
+                parameter.detach().sub_(velocity.mul_(0.9).add_(parameter.grad), alpha=rate)
         return order.tolist()
 
     return model, train

@@ -266,6 +266,23 @@ def test_peers_that_cannot_merge_stay_whole(make_a, make_b, message):
     assert_same(b.state_dict(), before[1])
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripted_peers_merge_like_their_originals():
+    peers = [nn.Sequential(nn.Linear(3, 3), nn.LayerNorm([2, 3])) for _ in range(2)]
+    scripted = [torch.jit.script(copy.deepcopy(peer)) for peer in peers]
+    assert cooperate(*scripted, "layer", "l1", 5.0) == cooperate(*peers, "layer", "l1", 5.0)
+    assert_same(scripted[1].state_dict(), peers[1].state_dict())
+
+
+def test_only_may_be_a_generator():
+    assert list(cooperate(network(), network(), only=(name for name in ["0"]))) == ["0.weight", "0.bias"]
+
+
+def test_a_state_dict_is_not_a_peer():
+    with pytest.raises(TypeError, match=r"peer b must be an nn\.Module, got OrderedDict"):
+        cooperate(network(), network().state_dict())
+
+
 def test_one_module_twice_or_one_without_values():
     a = nn.Linear(2, 2)
     with pytest.raises(ValueError, match="two modules, got one twice"):
@@ -282,6 +299,7 @@ def test_one_module_twice_or_one_without_values():
         ({"criterion": "l2"}, "criterion must be"),
         ({"alpha": math.nan}, "alpha must be"),
         ({"bins": 1}, "bins must be"),
+        ({"bins": 2.5}, "bins must be an integer"),
         ({"gamma": 0.1}, 'need method="parameter"'),
         ({"method": "parameter", "gamma": 0.1, "percentile": 5}, "not both"),
         ({"method": "parameter", "gamma": -1}, "gamma must be"),

@@ -71,6 +71,8 @@ def test_mistakes_are_found_before_any_training():
         SerialPeers(lambda peer: (nn.Linear(2, 1 + peer), draws))
     with pytest.raises(TypeError, match=r"build must return \(model, train\), got Linear"):
         SerialPeers(lambda peer: nn.Linear(2, 2))
+    with pytest.raises(TypeError, match="train must be callable, got list"):
+        SerialPeers(lambda peer: (nn.Linear(2, 2), []))
     with pytest.raises(ValueError, match="criterion must be"):
         SerialPeers(drawing, criterion="l2")
     with pytest.raises(ValueError, match="seed must be at least 0"):
