@@ -13,7 +13,8 @@ class SelfAttention(nn.Module):
 
     def __init__(self, in_features: int, num_heads: int, head_dim: int, residual: bool) -> None:
         super().__init__()
-        self.num_heads, self.head_dim, self.out_features = num_heads, head_dim, num_heads * head_dim
+        self.num_heads, self.head_dim = int(num_heads), int(head_dim)
+        self.out_features = self.num_heads * self.head_dim
         self.qkv = linear(in_features, 3 * self.out_features, bias=False)
         self.residual = linear(in_features, self.out_features, bias=False) if residual else None
 

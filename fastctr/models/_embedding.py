@@ -6,6 +6,7 @@ the parameters of such a module, and from no others.
 
 from collections.abc import Sequence
 from itertools import groupby
+from numbers import Integral
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from torch.nn import functional
 from .. import ops
 from ..ops._dispatch import transformed
 from ._field import Field
+from ._indices import WithIndices
 
 
 class Table(nn.Embedding):
@@ -22,12 +24,12 @@ class Table(nn.Embedding):
     def __init__(
         self, fields: Sequence[Field], embed_dim: int, init_std: float, sparse: bool, vectors: int = 1
     ) -> None:
-        if embed_dim < 1:
-            raise ValueError(f"embed_dim must be at least 1, got {embed_dim}")
+        if not isinstance(embed_dim, int | Integral) or embed_dim < 1:
+            raise ValueError(f"embed_dim must be an integer of at least 1, got {embed_dim!r}")
         if not init_std >= 0:
             raise ValueError(f"init_std must not be negative, got {init_std}")
-        self.embed_dim, self.init_std, self.slots = embed_dim, init_std, [field.slots for field in fields]
-        super().__init__(sum(field.size for field in fields), vectors * embed_dim, sparse=sparse)
+        self.embed_dim, self.init_std, self.slots = int(embed_dim), init_std, [f.slots for f in fields]
+        super().__init__(sum(field.size for field in fields), vectors * self.embed_dim, sparse=sparse)
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=self.init_std)
@@ -86,7 +88,7 @@ class LinearTerm(nn.Module):
         return self.table(rows, values) + self.bias
 
 
-class FieldAware(Table):
+class FieldAware(Table, WithIndices):
     """<e_ij, e_ji> for all pairs i < j, or for those given: [B,slots] twice -> [B,P]. `weight` is [V,F,D]."""
 
     pairs: Tensor | None
@@ -101,8 +103,10 @@ class FieldAware(Table):
     ) -> None:
         super().__init__(fields, embed_dim, init_std, sparse, vectors=len(fields))
         self.weight = nn.Parameter(self.weight.detach().view(-1, len(fields), embed_dim))
-        indices = None if pairs is None else torch.tensor(pairs).T.contiguous()
-        self.register_buffer("pairs", indices, persistent=False)
+        if pairs is None:
+            self.pairs = None
+        else:
+            self._register_indices(pairs=list(zip(*pairs, strict=True)))
 
     def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
         values = None if values is None else values.to(self.weight.dtype)

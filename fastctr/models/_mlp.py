@@ -1,6 +1,7 @@
 """The multi-layer perceptron of every model that has one."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,9 +17,9 @@ def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
 
 
 def checked_sizes(hidden: Sequence[int]) -> tuple[int, ...]:
-    if not isinstance(hidden, Sequence) or not all(isinstance(size, int) and size > 0 for size in hidden):
+    if not isinstance(hidden, Sequence) or not all(isinstance(n, int | Integral) and n > 0 for n in hidden):
         raise ValueError(f"hidden must be a sequence of positive sizes, got {hidden!r}")
-    return tuple(hidden)
+    return tuple(map(int, hidden))
 
 
 class BatchNorm(nn.BatchNorm1d):

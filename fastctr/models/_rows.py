@@ -9,10 +9,11 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..ops._dispatch import _mode, transformed
 from ._field import Field
+from ._indices import WithIndices
 
 
 def _rows_or_end(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
@@ -29,7 +30,8 @@ def _rows(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
     rows = ids + starts
     if not torch.equal(rows, allowed := rows.clamp(starts, lasts)):
         index = (rows != allowed).nonzero()[0].tolist()
-        name, size = json.loads(names)[index[-1]], int((lasts - starts)[index[-1]]) + 1
+        column = index[-1] if len(starts) > 1 else 0
+        name, size = json.loads(names)[column], int((lasts - starts)[column]) + 1
         raise IndexError(
             f"ids of field {name!r} must be in [0, {size}), got {int(ids[tuple(index)])} at {index}"
         )
@@ -61,8 +63,8 @@ def first_rows(fields: Sequence[Field]) -> list[int]:
     return list(accumulate((field.size for field in fields), initial=0))
 
 
-class Rows(nn.Module):
-    """Checked ids -> int64 rows, both [B,slots]."""
+class Rows(WithIndices):
+    """Checked ids -> int64 rows, both [B,slots], or of any shape where there is just one slot."""
 
     starts: Tensor
     lasts: Tensor
@@ -73,9 +75,8 @@ class Rows(nn.Module):
             (f, start) for f, start in zip(fields, first_rows(fields), strict=False) for _ in range(f.slots)
         ]
         self.names = json.dumps([field.name for field, _ in columns])
-        self.register_buffer("starts", torch.tensor([start for _, start in columns]), persistent=False)
-        self.register_buffer(
-            "lasts", torch.tensor([start + field.size - 1 for field, start in columns]), persistent=False
+        self._register_indices(
+            starts=[start for _, start in columns], lasts=[start + f.size - 1 for f, start in columns]
         )
 
     def forward(self, ids: Tensor) -> Tensor:

@@ -1,26 +1,26 @@
 """What all CTR models share: the call, its checks, and access to the tables."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from .._checks import require_integers, require_sizes, require_tensor
 from .._embedding import Embedding, LinearTerm, Table, Weights
 from .._field import Fields, as_fields, position
+from .._model import Model
 from .._rows import Rows, first_rows
 
 
-class CTRModel(nn.Module):
+class CTRModel(Model):
     """A subclass builds its layers from `self.fields`, and computes `_logits` from checked inputs."""
 
     def __init__(self, fields: Fields, num_dense: int = 0, min_fields: int = 1) -> None:
         super().__init__()
-        self.fields, self.num_dense = as_fields(fields), num_dense
+        require_sizes(self, 0, num_dense=num_dense)
+        self.fields, self.num_dense = as_fields(fields), int(num_dense)
         if len(self.fields) < min_fields:
             raise self._error(f"fields must number at least {min_fields}, got {len(self.fields)}")
-        if num_dense < 0:
-            raise self._error(f"num_dense must not be negative, got {num_dense}")
         self._slots = sum(field.slots for field in self.fields)
         self._layout = ", ".join(f.name if f.slots == 1 else f"{f.name} x{f.slots}" for f in self.fields)
         self._rows = Rows(self.fields)
@@ -31,15 +31,9 @@ class CTRModel(nn.Module):
         Args:
             ids: [B,slots], int32 or int64, each counted from 0 within its field
             values: [B,slots], scales each id's embedding and weight: a number, 1/n for a mean, 0 for padding
-            dense: [B,num_dense], goes into the MLP as it is
+            dense: [B,num_dense], joins the input of the MLP
         """
         return self._logits(self._checked_rows(ids, values, dense), values, dense)
-
-    def embedding_parameters(self) -> Iterator[nn.Parameter]:
-        """The tables that ids index, linear weights included. `sparse` applies to just these."""
-        for module in self.modules():
-            if isinstance(module, Table):
-                yield module.get_parameter("weight")
 
     @torch.no_grad()
     def init_from_fm(self, fm: "CTRModel") -> None:
@@ -92,15 +86,10 @@ class CTRModel(nn.Module):
 
     def _check(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> None:
         device = self._rows.starts.device
+        require_integers(self, "ids", ids)
         for name, given in (("ids", ids), ("values", values), ("dense", dense)):
-            if given is None and name != "ids":
-                continue
-            if not isinstance(given, Tensor):
-                raise TypeError(f"{type(self).__name__}: {name} must be a tensor, got {type(given).__name__}")
-            if given.device != device:
-                raise self._error(f"{name} must be on {device} like the model, got {given.device}")
-        if ids.dtype not in (torch.int32, torch.int64):
-            raise self._error(f"ids must be int32 or int64, got {ids.dtype}")
+            if given is not None:
+                require_tensor(self, name, given, device)
         if ids.dim() != 2 or ids.shape[1] != self._slots:
             raise self._error(f"ids must be [B, {self._slots}] for {self._layout}, got {list(ids.shape)}")
         if values is not None and values.shape != ids.shape:
@@ -114,13 +103,6 @@ class CTRModel(nn.Module):
             if not self.num_dense:
                 raise self._error("dense needs a model with an MLP, built with num_dense")
             raise self._error(f"dense must be [{ids.shape[0]}, {self.num_dense}], got {list(dense.shape)}")
-
-    def _error(self, message: str) -> ValueError:
-        return ValueError(f"{type(self).__name__}: {message}")
-
-    def _require_choice(self, option: str, given: str, choices: tuple[str, ...]) -> None:
-        if given not in choices:
-            raise self._error(f"{option} must be one of {', '.join(map(repr, choices))}, got {given!r}")
 
 
 def with_dense(x: Tensor, dense: Tensor | None) -> Tensor:

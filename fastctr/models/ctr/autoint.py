@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ...nn._layer import require_positive
 from .._attention import SelfAttention
+from .._checks import require_sizes
 from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
@@ -33,7 +33,7 @@ class AutoInt(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
-        require_positive(self, attention_layers=attention_layers, num_heads=num_heads, head_dim=head_dim)
+        require_sizes(self, attention_layers=attention_layers, num_heads=num_heads, head_dim=head_dim)
         if not checked_sizes(hidden) and (num_dense or dropout or batch_norm):
             raise self._error("num_dense, dropout and batch_norm need the MLP: give hidden one or more sizes")
         count, width = len(self.fields), num_heads * head_dim

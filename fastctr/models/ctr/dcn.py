@@ -3,10 +3,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...nn import (
-    Cross,
-)
-from ...nn._layer import require_positive
+from ...nn import Cross
+from .._checks import require_sizes
 from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, linear
@@ -34,7 +32,7 @@ class DCN(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
-        require_positive(self, cross_layers=cross_layers)
+        require_sizes(self, cross_layers=cross_layers)
         width = len(self.fields) * embed_dim + num_dense
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
         self.cross = Cross(width, cross_layers)

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...nn import GraphPropagate
-from ...nn._layer import require_positive
 from .._attention import SelfAttention
+from .._checks import require_sizes
 from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import linear
@@ -46,8 +46,8 @@ class FiGNN(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, min_fields=2)
-        require_positive(self, num_heads=num_heads, head_dim=head_dim, steps=steps)
-        self.steps = steps
+        require_sizes(self, num_heads=num_heads, head_dim=head_dim, steps=steps)
+        self.steps = int(steps)
         width = num_heads * head_dim if self_attention else embed_dim
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
         self.attention = (

@@ -2,9 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ...nn import (
-    BiInteraction,
-)
+from ...nn import BiInteraction
 from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, BatchNorm, linear

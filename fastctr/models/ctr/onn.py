@@ -5,8 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from ...nn._layer import xavier_
+from .._checks import require_choice
 from .._embedding import Embedding, FieldAware
 from .._field import Field, Fields, positions
+from .._indices import WithIndices
 from .._mlp import MLP, BatchNorm, linear
 from ._model import CTRModel, with_dense
 
@@ -42,7 +44,7 @@ class ONN(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense, min_fields=2)
-        self._require_choice("operation", operation, ("inner", "outer", "subnetwork", "inner+outer"))
+        require_choice(self, "operation", operation, ("inner", "outer", "subnetwork", "inner+outer"))
         pairs = list(combinations(range(len(self.fields)), 2))
         restricted = user_fields is not None or item_fields is not None
         if restricted:
@@ -85,7 +87,7 @@ class ONN(CTRModel):
         return self.head(self.mlp(self.norm(with_dense(f, dense)))).squeeze(1)
 
 
-class _PairVectors(nn.Module):
+class _PairVectors(WithIndices):
     """A table whose row holds an id's vectors for all fields, side by side."""
 
     operands: Tensor
@@ -94,10 +96,10 @@ class _PairVectors(nn.Module):
         self, fields: Sequence[Field], embed_dim: int, init_std: float, sparse: bool, pairs: _Pairs
     ) -> None:
         super().__init__()
-        self.num_fields, self.embed_dim, self.num_pairs = len(fields), embed_dim, len(pairs)
+        self.num_fields, self.embed_dim, self.num_pairs = len(fields), int(embed_dim), len(pairs)
         self.embedding = Embedding(fields, embed_dim, init_std, sparse, vectors=len(fields))
         operands = [a * len(fields) + b for i, j in pairs for a, b in ((i, j), (j, i))]
-        self.register_buffer("operands", torch.tensor(operands), persistent=False)
+        self._register_indices(operands=operands)
 
     def vectors(self, rows: Tensor, values: Tensor | None) -> Tensor:
         """[e_ij; e_ji] for each pair, [B,P,2D]."""

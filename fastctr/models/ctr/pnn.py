@@ -4,12 +4,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ...nn import (
-    FactorizedInner,
-    OuterProjection,
-    PairwiseBilinear,
-    PairwiseInner,
-)
+from ...nn import FactorizedInner, OuterProjection, PairwiseBilinear, PairwiseInner
+from .._checks import require_choice
 from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
@@ -45,9 +41,9 @@ class PNN(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense, min_fields=2)
-        self._require_choice("product", product, ("inner", "factorized", "outer", "kernel", "inner+outer"))
-        self._require_choice("kernel", kernel, ("full", "diagonal", "scalar"))
-        self._require_choice("combine", combine, ("add", "concat"))
+        require_choice(self, "product", product, ("inner", "factorized", "outer", "kernel", "inner+outer"))
+        require_choice(self, "kernel", kernel, ("full", "diagonal", "scalar"))
+        require_choice(self, "combine", combine, ("add", "concat"))
         if kernel != "full" and product != "kernel":
             raise self._error(f'kernel={kernel!r} needs product="kernel", got {product!r}')
         if not checked_sizes(hidden):

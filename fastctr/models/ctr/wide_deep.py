@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ...nn._layer import require_positive
+from .._checks import require_sizes
 from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
@@ -33,10 +33,10 @@ class WideDeep(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
-        require_positive(self, cross_buckets=cross_buckets)
+        require_sizes(self, cross_buckets=cross_buckets)
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
         self.linear = LinearTerm(self.fields, sparse)
-        self.crosses = Crosses(self.fields, crosses, cross_buckets, sparse) if crosses else None
+        self.crosses = Crosses(self.fields, crosses, int(cross_buckets), sparse) if crosses else None
         self.mlp = MLP(
             len(self.fields) * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm
         )

@@ -7,16 +7,17 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from .._checks import require_ids, require_sizes, require_tensor
 from .._field import Field
+from .._model import Model
 from .._rows import Rows
-from ._checks import require_ids, require_sizes
 from ._interactions import Interactions
 from ._losses import OBJECTIVES
 from ._tables import Table
 from ._top_k import top_k
 
 
-class MatchingModel(nn.Module):
+class MatchingModel(Model):
     """The base of the models that score a user against an item. Higher is better.
 
     Attributes:
@@ -24,19 +25,21 @@ class MatchingModel(nn.Module):
     """
 
     num_negatives = 1
-    user_embedding: Table
-    item_embedding: Table
     _chunk_size = 1 << 16  # pairs that `recommend` scores at a time
 
-    def __init__(self, num_users: int, num_items: int, objective: str) -> None:
+    def __init__(
+        self, num_users: int, num_items: int, objective: str, embed_dim: int, init_std: float, sparse: bool
+    ) -> None:
         super().__init__()
-        require_sizes(self, num_users=num_users, num_items=num_items)
+        require_sizes(self, num_users=num_users, num_items=num_items, embed_dim=embed_dim)
         self.num_users, self.num_items, self._objective = int(num_users), int(num_items), objective
         if objective == "bce":
             self.num_negatives = 4
         self._users = Rows([Field("users", num_users)])
         self._items = Rows([Field("items", num_items)])
         self._negatives = Rows([Field("negatives", num_items)])
+        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
+        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         """users [B], items [B] or [B,N] -> scores, shaped like items."""
@@ -72,12 +75,6 @@ class MatchingModel(nn.Module):
             lambda rows, items: self._score(users[rows], items), users, users.shape[0], k, seen, chunk_size
         )
 
-    def embedding_parameters(self) -> Iterator[nn.Parameter]:
-        """The tables that ids index. With `sparse`, just these have sparse gradients."""
-        for module in self.modules():
-            if isinstance(module, Table):
-                yield from module.parameters()
-
     def _score(self, users: Tensor, items: Tensor) -> Tensor:
         """users [B,1] and items [B,N] or [1,N] -> the B * N scores, in any shape."""
         raise NotImplementedError
@@ -92,25 +89,22 @@ class MatchingModel(nn.Module):
 
     def _checked(self, name: str, ids: Tensor, batch: int | None, *layouts: str) -> Tensor:
         """The argument `name` as int64 [B,N], with N = 1 for a vector."""
-        rows, device = getattr(self, f"_{name}"), self.item_embedding.weight.device
         if not torch.jit.is_tracing():  # where sizes are tensors
             require_ids(self, name, ids, *layouts, batch=batch)
-        if ids.device != device:
-            raise ValueError(
-                f"{type(self).__name__}: {name} must be on {device} like the model, got {ids.device}"
-            )
-        return rows(ids.unsqueeze(-1)).flatten(1)
+        require_tensor(self, name, ids, self.item_embedding.weight.device)
+        rows = getattr(self, f"_{name}")(ids)
+        return rows.unsqueeze(1) if rows.dim() == 1 else rows
 
     def _candidates(self, items: Tensor, negatives: Tensor, batch: int) -> Tensor:
         items = self._checked("items", items, batch, "B")
         negatives = self._checked("negatives", negatives, batch, "B", "BN")
         if negatives.shape[1] == 0:
-            raise ValueError(f"{type(self).__name__}: negatives must have at least one column")
+            raise self._error("negatives must have at least one column")
         return torch.cat([items, negatives], 1)
 
     def _penalised(self, loss: Tensor, l2: float, rows: Callable[[], list[Tensor]]) -> Tensor:
         if not l2 >= 0:
-            raise ValueError(f"{type(self).__name__}: l2 must be at least 0, got {l2}")
+            raise self._error(f"l2 must be at least 0, got {l2}")
         return (
             loss + l2 * torch.cat([row.flatten(1) for row in rows()], 1).square().sum(1).mean()
             if l2
@@ -126,18 +120,20 @@ class MatchingModel(nn.Module):
         seen: Interactions | None,
         chunk_size: int | None,
     ) -> tuple[Tensor, Tensor]:
-        owner, weight = type(self).__name__, self.item_embedding.weight
+        weight = self.item_embedding.weight
         chunk_size = self._chunk_size if chunk_size is None else chunk_size
         require_sizes(self, k=k, chunk_size=chunk_size)
         if seen is not None:
             if not isinstance(seen, Interactions):
-                raise TypeError(f"{owner}: seen must be an Interactions, got {type(seen).__name__}")
+                raise TypeError(
+                    f"{type(self).__name__}: seen must be an Interactions, got {type(seen).__name__}"
+                )
             if (seen.num_users, seen.num_items) != (self.num_users, self.num_items):
-                raise ValueError(
-                    f"{owner}: seen must have {self.num_users} users and {self.num_items} items, got {seen}"
+                raise self._error(
+                    f"seen must have {self.num_users} users and {self.num_items} items, got {seen}"
                 )
             if users is None:
-                raise ValueError(f"{owner}: seen needs users, got None")
+                raise self._error("seen needs users, got None")
 
         def unseen_score(rows: slice, items: Tensor) -> Tensor:
             scores = score(rows, items).reshape(-1, items.shape[1]).to(weight.dtype)

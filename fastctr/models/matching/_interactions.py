@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from .._checks import require_choice, require_ids, require_sizes
 from . import _neighbours
-from ._checks import require_choice, require_ids, require_sizes
 from ._sampling import with_replacement, without_replacement
 
 

@@ -1,9 +1,8 @@
 from torch import Tensor, nn
 
+from .._checks import require_sizes
 from .._mlp import linear
 from ._base import MatchingModel
-from ._checks import require_sizes
-from ._tables import Table
 
 
 class ConvNCF(MatchingModel):
@@ -33,9 +32,7 @@ class ConvNCF(MatchingModel):
         require_sizes(self, embed_dim=embed_dim, channels=channels)
         if embed_dim < 2 or embed_dim & (embed_dim - 1):
             raise ValueError(f"ConvNCF: embed_dim must be a power of two, from 2, got {embed_dim}")
-        super().__init__(num_users, num_items, "bpr")
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
+        super().__init__(num_users, num_items, "bpr", embed_dim, init_std, sparse)
         depth = int(embed_dim).bit_length() - 1
         self.convs = nn.ModuleList(_halving(channels if n else 1, channels) for n in range(depth))
         self.dropout = nn.Dropout(dropout)

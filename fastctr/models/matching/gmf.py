@@ -1,10 +1,9 @@
 from torch import Tensor
 
+from .._checks import require_choice
 from .._mlp import linear
 from ._base import MatchingModel
-from ._checks import require_choice, require_sizes
 from ._losses import OBJECTIVES
-from ._tables import Table
 
 
 class GMF(MatchingModel):
@@ -24,11 +23,8 @@ class GMF(MatchingModel):
         init_std: float = 0.01,
         sparse: bool = False,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim)
         require_choice(self, "objective", objective, list(OBJECTIVES))
-        super().__init__(num_users, num_items, objective)
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
+        super().__init__(num_users, num_items, objective, embed_dim, init_std, sparse)
         self.head = linear(embed_dim, 1, bias=objective == "bce")
 
     def _score(self, users: Tensor, items: Tensor) -> Tensor:

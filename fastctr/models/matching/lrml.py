@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor, nn
 
+from .._checks import require_sizes
 from ._base import MatchingModel
-from ._checks import require_sizes
 from ._losses import hinge
-from ._tables import Table, into_unit_ball_
+from ._tables import into_unit_ball_
 
 
 class LRML(MatchingModel):
@@ -30,13 +30,11 @@ class LRML(MatchingModel):
         init_std: float = 0.01,
         sparse: bool = False,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim, memory_size=memory_size)
+        require_sizes(self, memory_size=memory_size)
         if not margin >= 0:
             raise ValueError(f"LRML: margin must be at least 0, got {margin}")
-        super().__init__(num_users, num_items, "hinge")
+        super().__init__(num_users, num_items, "hinge", embed_dim, init_std, sparse)
         self.margin, self.share_relation = margin, share_relation
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
         self.keys = nn.Parameter(nn.init.xavier_uniform_(torch.empty(memory_size, embed_dim)))
         self.memory = nn.Parameter(nn.init.xavier_uniform_(torch.empty(memory_size, embed_dim)))
 

@@ -4,8 +4,7 @@ from torch import Tensor
 
 from .. import _mlp
 from ._base import MatchingModel
-from ._checks import require_sizes
-from ._tables import Table, concatenated
+from ._tables import concatenated
 
 
 class MLP(MatchingModel):
@@ -23,10 +22,7 @@ class MLP(MatchingModel):
         init_std: float = 0.01,
         sparse: bool = False,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim)
-        super().__init__(num_users, num_items, "bce")
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
+        super().__init__(num_users, num_items, "bce", embed_dim, init_std, sparse)
         self.mlp = _mlp.MLP(2 * embed_dim, hidden, dropout=dropout, batch_norm=batch_norm)
         self.head = _mlp.linear(self.mlp.out_features, 1)
 

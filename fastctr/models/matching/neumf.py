@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from .. import _mlp
+from .._checks import require_sizes
 from ._base import MatchingModel
-from ._checks import require_sizes
 from ._tables import Table, concatenated
 from .gmf import GMF
 from .mlp import MLP
@@ -41,10 +41,8 @@ class NeuMF(MatchingModel):
             raise ValueError(
                 f"NeuMF: share_embeddings needs mlp_embed_dim = embed_dim = {embed_dim}, got {mlp_embed_dim}"
             )
-        super().__init__(num_users, num_items, "bce")
+        super().__init__(num_users, num_items, "bce", embed_dim, init_std, sparse)
         self.share_embeddings = share_embeddings
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
         if not share_embeddings:
             self.mlp_user_embedding = Table(num_users, mlp_embed_dim, init_std, sparse)
             self.mlp_item_embedding = Table(num_items, mlp_embed_dim, init_std, sparse)

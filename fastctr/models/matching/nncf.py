@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .._checks import require_choice, require_ids, require_sizes
 from .._mlp import MLP, linear
 from ._base import MatchingModel
-from ._checks import require_choice, require_ids, require_sizes
 from ._losses import OBJECTIVES
 from ._sampling import PADDING
 from ._tables import Table, concatenated
@@ -29,8 +29,8 @@ class _Neighbourhood(nn.Module):
         sparse: bool,
     ) -> None:
         super().__init__()
-        self.pool_size = pool
-        self.out_features = channels * ((lists.shape[1] - kernel + 1) // pool)
+        self.pool_size = int(pool)
+        self.out_features = int(channels * ((lists.shape[1] - kernel + 1) // pool))
         self.embedding = Table(partners, embed_dim, init_std, sparse)
         self.conv = nn.Conv1d(embed_dim, channels, kernel)
         nn.init.xavier_uniform_(self.conv.weight)
@@ -87,17 +87,15 @@ class NNCF(MatchingModel):
         init_std: float = 0.01,
         sparse: bool = False,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim, neighbour_dim=neighbour_dim, channels=channels)
+        require_sizes(self, neighbour_dim=neighbour_dim, channels=channels)
         require_sizes(self, kernel_size=kernel_size, pool_size=pool_size)
         require_choice(self, "objective", objective, list(OBJECTIVES))
-        super().__init__(num_users, num_items, objective)
+        super().__init__(num_users, num_items, objective, embed_dim, init_std, sparse)
         if not isinstance(neighbours, tuple | list) or len(neighbours) != 2:
             raise TypeError("NNCF: neighbours must be two tensors, the users' lists and the items'")
         self._check_lists("neighbours[0]", neighbours[0], num_users, num_items, kernel_size + pool_size - 1)
         self._check_lists("neighbours[1]", neighbours[1], num_items, num_users, kernel_size + pool_size - 1)
         self.hide_target = hide_target
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
         options = (neighbour_dim, channels, kernel_size, pool_size, init_std, sparse)
         self.user_neighbours = _Neighbourhood(neighbours[0], num_items, *options)
         self.item_neighbours = _Neighbourhood(neighbours[1], num_users, *options)

@@ -6,8 +6,6 @@ from torch import Tensor, nn
 from ...nn import CINLayer
 from .._mlp import MLP, BatchNorm, checked_sizes, linear
 from ._base import MatchingModel
-from ._checks import require_sizes
-from ._tables import Table
 
 
 class ONCF(MatchingModel):
@@ -33,15 +31,12 @@ class ONCF(MatchingModel):
         init_std: float = 0.01,
         sparse: bool = False,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim)
+        super().__init__(num_users, num_items, "bpr", embed_dim, init_std, sparse)
         sizes = checked_sizes(
             [max(1, int(embed_dim) ** 2 >> n) for n in (1, 2, 3)] if hidden is None else hidden
         )
         if not sizes:
             raise ValueError("ONCF: hidden must have at least one size")
-        super().__init__(num_users, num_items, "bpr")
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
         self.outer = CINLayer(embed_dim, embed_dim, sizes[0], bias=not batch_norm)
         self.norm = BatchNorm(sizes[0]) if batch_norm else nn.Identity()
         self.mlp = MLP(sizes[0], sizes[1:], dropout=dropout, batch_norm=batch_norm)

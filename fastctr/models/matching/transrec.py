@@ -2,10 +2,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .._checks import require_choice
 from .._field import Field
 from .._rows import Rows
 from ._base import MatchingModel
-from ._checks import require_choice, require_sizes
 from ._interactions import Interactions
 from ._losses import bpr
 from ._tables import Table, into_unit_ball_
@@ -30,14 +30,12 @@ class TransRec(MatchingModel):
         distance: str = "l2",
         sparse: bool = False,
     ) -> None:
-        require_sizes(self, embed_dim=embed_dim)
         require_choice(self, "distance", distance, ("l2", "l1", "squared"))
-        super().__init__(num_users, num_items, "bpr")
+        super().__init__(num_users, num_items, "bpr", embed_dim, 0.0, sparse)
         self.distance = distance
         self._previous = Rows([Field("previous", num_items)])
-        self.user_embedding = Table(num_users, embed_dim, 0.0, sparse)
-        self.item_embedding = Table(num_items, embed_dim, embed_dim**-0.5, sparse)
-        self.item_embedding.weight.data = _unit_vectors(num_items, embed_dim)
+        self.item_embedding.init_std = embed_dim**-0.5  # so that a reset gives about unit length too
+        self.item_embedding.weight.detach().copy_(_unit_vectors(num_items, embed_dim))
         self.item_bias = Table(num_items, 1, 0.0, sparse)
         self.translation = nn.Parameter(_unit_vectors(embed_dim))
 

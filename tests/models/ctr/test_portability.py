@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -51,9 +52,23 @@ def test_copies_give_the_same_logits(variant):
         assert torch.equal(other(*inputs), model(*inputs))
 
 
+@every_variant
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_model_built_on_the_meta_device_loads(variant, assign):
+    model, inputs = variant.scrambled(torch.float32), variant.inputs(4, torch.float32)
+    with torch.device("meta"):
+        loaded = variant.build().eval()
+    (loaded if assign else loaded.to_empty(device="cpu")).load_state_dict(model.state_dict(), assign=assign)
+    assert torch.equal(loaded(*inputs), model(*inputs))
+
+
 def check_compiled(variant, backend):
+    """Tracing costs by the layer, so stacks are short. Sizes are NumPy's, which it takes for tensors."""
+    shallow = {"hidden": (np.int64(8),), "attention_layers": 1}
+    options = {key: shallow.get(key, value) for key, value in variant.options.items()}
+    options = {key: np.int64(value) if type(value) is int else value for key, value in options.items()}
     torch.compiler.reset()
-    model, inputs = variant.scrambled(torch.float32).train(), variant.inputs(6, torch.float32)
+    model, inputs = variant.scrambled(torch.float32, **options).train(), variant.inputs(6, torch.float32)
     compiled = torch.compile(model, fullgraph=True, backend=backend)
     torch.testing.assert_close(logits_and_gradients(compiled, inputs), logits_and_gradients(model, inputs))
     with pytest.raises(IndexError, match=BAD_ITEM):

@@ -192,6 +192,23 @@ def test_init_from_vectors_sets_one_field(variant, field):
     torch.testing.assert_close(list(model.embedding_parameters()), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("fields", [[1], [Field("tags", 3, slots=2)], [Field("tags", 1, slots=3), 2]])
+@every_model
+def test_the_smallest_lists_of_fields(variant, fields):
+    options = {"num_dense": 0} if "num_dense" in variant.options else {}
+    if variant.model == "WideDeep":
+        options["crosses"] = [(0, 1)][: len(fields) - 1]
+    if len(fields) == 1 and variant.model in ("FFM", "PNN", "NFM", "AFM", "ONN", "FiGNN"):
+        with pytest.raises(ValueError, match="fields must number at least 2"):
+            variant.build(fields, **options)
+        return
+    model = variant.build(fields, **options)
+    ids = torch.zeros(2, sum(field.slots for field in model.fields), dtype=torch.int32)
+    logits, gradients = logits_and_gradients(model, [ids])
+    assert logits.shape == (2,)
+    assert all(t.isfinite().all() for t in (logits, *gradients))
+
+
 @every_model
 def test_the_defaults_start_near_even_odds(variant):
     model = getattr(models, variant.model)([7] * 10).eval()

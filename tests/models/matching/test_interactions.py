@@ -153,7 +153,7 @@ def test_bad_arguments():
         (lambda: Interactions(2, 3, ids, ids), IndexError, "users must be from 0 to 1, got 2"),
         (lambda: Interactions(3, 3, ids, ids - 1), IndexError, "items must be from 0 to 2, got -1"),
         (lambda: Interactions(3, 3, ids, ids[:1]), ValueError, r"items must be \[B\] with B = 3"),
-        (lambda: Interactions(3, 3, ids.float(), ids), TypeError, "users must be an int32 or int64"),
+        (lambda: Interactions(3, 3, ids.float(), ids), ValueError, "users must be int32 or int64"),
         (lambda: data.contains(ids, ids + 1), IndexError, "items must be from 0 to 2, got 3"),
         (lambda: data.sample_negatives(ids - 1), IndexError, "users must be from 0 to 2, got -1"),
         (lambda: data.sample_negatives(ids, 0), ValueError, "count must be"),
