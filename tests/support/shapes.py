@@ -96,6 +96,7 @@ OWN_EDGES = {
         _at(20, 5, 7, width=49),
         _at(9, 3, 8, width=259),
         _at(35, 39, 16, width=128),
+        _at(9, 50, 17, width=130),  # two tiles each of fields, columns and heads on a GPU
     ],
     "field_aware_inner": [
         _at(20, 4, 5, rows=1),
@@ -120,8 +121,16 @@ OWN_EDGES = {
         {"batch": 49, "features": 624, "depth": 4},
         {"batch": 13, "features": 19, "depth": 9},
         {"batch": 5, "features": 4099, "depth": 2},
+        {"batch": 27, "features": 4100, "depth": 5},  # CUDA's sums outgrow shared memory
     ],
-    "graph_propagate": [_at(3, 0, 4), _at(3, 4, 0), _at(12, 5, 7), _at(13, 3, 64), _at(37, 39, 16)],
+    "graph_propagate": [
+        _at(3, 0, 4),
+        _at(3, 4, 0),
+        _at(12, 5, 7),
+        _at(13, 3, 64),
+        _at(37, 39, 16),
+        _at(391, 12, 16),  # two chunks of samples on a small GPU
+    ],
 }
 
 # Sums that lose digits unless they are taken in blocks. The batch is also past the y and z limits of a grid.
@@ -177,6 +186,7 @@ def param(row, config, *more, thorough=False):
     words += [str(value).removeprefix("torch.") for value in more]
     longest = max(value for value in config.values() if type(value) is int)
     large = row.flops(**config) > 3e7 or longest > 5000
+    large |= row.name == "pairwise_bilinear" and config["fields"] > 64  # a GPU pads each pair to many samples
     large |= row.name == "cin" and config["fields"] > 256  # F x F terms, each over a whole padded tile
     marks = [pytest.mark.large] * large + [pytest.mark.thorough] * thorough
     return pytest.param(row, config, *more, id="-".join([row.name, *words]), marks=marks)
