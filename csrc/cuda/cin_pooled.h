@@ -5,8 +5,8 @@
 
 namespace fastctr::gpu {
 
-// Either way of running a layer takes the batch in chunks, to keep its scratch near this much for each
-// multiprocessor: 51 MB in all on an H100.
+// Either way of running a layer takes the batch in chunks. This much of a chunk goes to each multiprocessor
+// here, and to each of its two blocks in cin.cu.
 inline constexpr int64_t kChunkBytes = 384 << 10;
 
 void pool_first(const CinLayerForward& call, Runtime& runtime);

@@ -45,7 +45,8 @@ template <class Math, int Maps>
 struct MapTiling {
   static constexpr int kWarpsDown = Maps > 64 ? 2 : 1, kWarpsAcross = 4 / kWarpsDown;
   static constexpr int kWarpRows = Maps / kWarpsDown, kWarpColumns = 128 / kWarpsAcross;
-  static constexpr int kMinBlocks = !Math::kTensorCores || Maps > 64 ? 2 : Maps > 32 ? 3 : 4;
+  static constexpr int kMinBlocks =
+      !Math::kTensorCores || Maps > 64 ? 2 : (Maps > 32 ? 2 : 3) + (sizeof(typename Math::Operand) == 2);
   using Sums = WarpTile<Math, kWarpRows, kWarpColumns>;
 
   static FASTCTR_DEVICE int row() { return warp_id() / kWarpsAcross * kWarpRows; }

@@ -91,7 +91,7 @@ template <class Math>
 struct PerWarp {
   static constexpr int kWarpsDown = 1, kWarpsAcross = 1, kWarpRows = 32, kStages = 1;
   static constexpr int kTeams = sizeof(typename Math::Operand) == 8 ? 2 : 4;
-  static constexpr int kMinBlocks = Math::kTensorCores ? 5 : 4;
+  static constexpr int kMinBlocks = Math::kTensorCores ? 5 : 3;
 };
 
 template <class Math>

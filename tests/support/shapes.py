@@ -63,6 +63,9 @@ OWN_EDGES = {
         _at(9, 3, 8, maps=259, width=13),
         _at(9, 5, 8, maps=3, width=259),
         _at(35, 9, 16, maps=32, width=32),
+        _at(9, 5, 8, maps=11, width=50),
+        _at(9, 5, 16, maps=11, width=100),
+        _at(93, 2, 17, maps=3, width=259),  # several chunks of columns on a small GPU
         _at(18, 39, 16, maps=128, width=128),
     ],
     "cin": [
@@ -71,6 +74,7 @@ OWN_EDGES = {
         _at(35, 10, 10, layers=(16, 18, 16)),
         _at(70, 9, 8, layers=(34, 13)),
         _at(261, 24, 2, layers=(24, 5)),
+        _at(151, 63, 2, layers=(2,), activation=None),  # several chunks of pooled samples on a small GPU
         _at(9, 3, 8, layers=(260, 259), activation=None),
         _at(18, 39, 16, layers=(128, 128), activation=None),
     ],
