@@ -88,7 +88,7 @@ def test_use_reference_runs_no_kernel(device, row, config):
 
 def _runs_kernel():
     x = torch.randn(2, 3, 4, requires_grad=True)
-    return fastctr.ops.bi_interaction(x).grad_fn.name().startswith("BiInteraction")
+    return type(fastctr.ops.bi_interaction(x).grad_fn).__name__.startswith("BiInteraction")
 
 
 def test_use_reference_nests_and_ends_with_its_block():
