@@ -120,6 +120,7 @@ def param(row, config, *more):
     words += [str(value).removeprefix("torch.") for value in more]
     longest = max(value for value in config.values() if type(value) is int)
     large = row.flops(**config) > 3e7 or longest > 5000
+    large |= row.name == "cin" and config["fields"] > 256  # F x F terms, each over a whole padded tile
     return pytest.param(
         row, config, *more, id="-".join([row.name, *words]), marks=[pytest.mark.large] * large
     )
