@@ -74,7 +74,7 @@ OWN_EDGES = {
         _at(35, 10, 10, layers=(16, 18, 16)),
         _at(70, 9, 8, layers=(34, 13)),
         _at(261, 24, 2, layers=(24, 5)),
-        _at(151, 63, 2, layers=(2,), activation=None),  # several chunks of pooled samples on a small GPU
+        _at(77, 63, 2, layers=(2,), activation=None),  # several chunks of pooled samples on a small GPU
         _at(9, 3, 8, layers=(260, 259), activation=None),
         _at(18, 39, 16, layers=(128, 128), activation=None),
     ],
