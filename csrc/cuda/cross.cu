@@ -60,7 +60,7 @@ constexpr int kOwned = 4;  // columns a thread
 
 // A thread's columns in the chunk that starts at `chunk`: one run of four, or four that are a warp apart.
 template <int Run>
-struct Strip {
+struct Slice {
   static constexpr int kRuns = kOwned / Run;
 
   template <class T>
@@ -72,7 +72,7 @@ struct Strip {
   int64_t first;
   int left;
 
-  FASTCTR_DEVICE Strip(int64_t chunk, int64_t features)
+  FASTCTR_DEVICE Slice(int64_t chunk, int64_t features)
       : first(chunk + warp_id() * kLanes * kOwned + lane_id() * Run),
         left(at_most(kLanes * kOwned, features - first)) {}
 
@@ -106,8 +106,8 @@ struct Strip {
 template <class T, int Run>
 struct CrossTiles {
   using Real = RealOf<T>;
-  static constexpr int kThreads = 512, kSamples = sizeof(T) == 8 ? 4 : 8;
-  using Tile = typename Strip<Run>::template Values<T>[kSamples];
+  static constexpr int kThreads = 512, kChunk = kThreads * kOwned, kSamples = sizeof(T) == 8 ? 4 : 8;
+  using Tile = typename Slice<Run>::template Values<T>[kSamples];
 
   Layers<Real> layers;
   int warps;
@@ -121,30 +121,29 @@ struct CrossTiles {
 
   FASTCTR_HOST_DEVICE int threads() const { return warps * kLanes; }
   FASTCTR_HOST_DEVICE int64_t tiles() const { return ceil_div(layers.call.batch, kSamples); }
-  FASTCTR_DEVICE int chunk_size() const { return threads() * kOwned; }
-  FASTCTR_DEVICE int64_t last_chunk() const { return (layers.call.features - 1) & -(kThreads * kOwned); }
+  FASTCTR_DEVICE int64_t last_chunk() const { return (layers.call.features - 1) & -kChunk; }
   FASTCTR_DEVICE int depth() const { return static_cast<int>(layers.call.layers); }
   FASTCTR_DEVICE Real* array(int64_t offset) const { return workspace.array<Real>(offset); }
-  FASTCTR_DEVICE Strip<Run> strip(int64_t chunk) const { return {chunk, layers.call.features}; }
-  FASTCTR_DEVICE auto read_row(const Strip<Run>& strip, const Real* rows, int l) const {
-    return strip.read(rows + l * layers.call.features);
+  FASTCTR_DEVICE Slice<Run> slice(int64_t chunk) const { return {chunk, layers.call.features}; }
+  FASTCTR_DEVICE auto read_row(const Slice<Run>& slice, const Real* rows, int l) const {
+    return slice.read(rows + l * layers.call.features);
   }
 
-  FASTCTR_DEVICE void read(Tile& tile, const Input& input, int64_t b, const Strip<Run>& strip) const {
+  FASTCTR_DEVICE void read(Tile& tile, const Input& input, int64_t b, const Slice<Run>& slice) const {
     const int count = at_most(kSamples, layers.call.batch - b);
     Cursor<const T> from{input.sample<T>(b), input.stride};
 #pragma unroll
-    for (int s = 0; s < kSamples; ++s) tile[s] = strip.read(from.next(), s < count);
+    for (int s = 0; s < kSamples; ++s) tile[s] = slice.read(from.next(), s < count);
   }
 
   // Writes `value(s, e)` to column e of each sample s.
   template <class Value>
-  FASTCTR_DEVICE void write(const Output& output, int64_t b, const Strip<Run>& strip, Value value) const {
+  FASTCTR_DEVICE void write(const Output& output, int64_t b, const Slice<Run>& slice, Value value) const {
     const int count = at_most(kSamples, layers.call.batch - b);
     Cursor<T> to{output.sample<T>(b), output.stride};
 #pragma unroll
     for (int s = 0; s < kSamples; ++s) {
-      if (s < count) strip.write(to.next(), [&](int e) { return value(s, e); });
+      if (s < count) slice.write(to.next(), [&](int e) { return value(s, e); });
     }
   }
 
@@ -164,11 +163,11 @@ struct CrossTiles {
   }
 
   FASTCTR_DEVICE void dot_with_weights(const Tile& x, int64_t chunk) const {
-    auto ahead = read_row(strip(chunk), layers.weights, 0);
+    auto ahead = read_row(slice(chunk), layers.weights, 0);
 #pragma unroll 1
     for (int l = 0; l < depth(); ++l) {
       const auto weight = ahead;
-      if (l + 1 < depth()) ahead = read_row(strip(chunk), layers.weights, l + 1);
+      if (l + 1 < depth()) ahead = read_row(slice(chunk), layers.weights, l + 1);
       dot(x, l, chunk, [&](int, int e) { return weight[e]; });
     }
   }
@@ -192,6 +191,22 @@ struct CrossTiles {
     __syncthreads();
   }
 
+  // Takes the block's tiles in turn. `fetch` and `start` go over a tile's chunks from the last to the first,
+  // then comes `middle`, and `finish` goes back. The first chunk is fetched only once.
+  template <class Fetch, class Start, class Middle, class Finish>
+  FASTCTR_DEVICE void each_tile(Fetch fetch, Start start, Middle middle, Finish finish) const {
+    for (int64_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
+#pragma unroll 1
+      for (int64_t step = -last_chunk(); step <= last_chunk(); step += kChunk) {
+        const int64_t chunk = step < 0 ? -step : step;
+        fetch(tile * kSamples, slice(chunk));
+        if (step <= 0) start(chunk);
+        if (step == 0) middle();
+        if (step >= 0) finish(tile * kSamples, slice(chunk));
+      }
+    }
+  }
+
   // The c after layer l, from the one before and x . weights[l].
   FASTCTR_DEVICE Real next_gain(Real gain, Real product, int l) const {
     return gain * (1 + product) + layers.offsets[l];
@@ -201,7 +216,7 @@ struct CrossTiles {
 template <class T, int Run>
 struct CrossOutput : CrossTiles<T, Run> {
   using Base = CrossTiles<T, Run>;
-  using Base::array, Base::depth, Base::kSamples, Base::layers, Base::strip;
+  using Base::array, Base::depth, Base::kSamples, Base::layers;
   using Real = RealOf<T>;
 
   Output out;
@@ -215,33 +230,30 @@ struct CrossOutput : CrossTiles<T, Run> {
   }
 
   FASTCTR_DEVICE void operator()() const {
-    for (int64_t b = int64_t{blockIdx.x} * kSamples; b < layers.call.batch; b += gridDim.x * kSamples) {
-      typename Base::Tile x;
-      int64_t chunk = this->last_chunk();
-      do {
-        this->read(x, layers.call.x, b, strip(chunk));
-        this->dot_with_weights(x, chunk);
-      } while ((chunk -= this->chunk_size()) >= 0);
-      this->with_dots(depth(), [&](const Real* dots) {
-        Real gain = 1;
-#pragma unroll 4
-        for (int l = 0; l < depth(); ++l) gain = this->next_gain(gain, dots[l * kSamples], l);
-        array(gains_at)[lane_id()] = gain;
-      });
-      const auto gains = load<kSamples>(array(gains_at));
-      for (chunk = 0; chunk < layers.call.features; chunk += this->chunk_size()) {
-        if (chunk > 0) this->read(x, layers.call.x, b, strip(chunk));
-        const auto bias = this->read_row(strip(chunk), layers.prefixes, depth());
-        this->write(out, b, strip(chunk), [&](int s, int e) { return gains[s] * x[s][e] + bias[e]; });
-      }
-    }
+    typename Base::Tile x;
+    this->each_tile([&](int64_t b, const Slice<Run>& slice) { this->read(x, layers.call.x, b, slice); },
+                    [&](int64_t chunk) { this->dot_with_weights(x, chunk); },
+                    [&] { this->with_dots(depth(), [&](const Real* dots) { find_gain(dots); }); },
+                    [&](int64_t b, const Slice<Run>& slice) {
+                      const auto gains = load<kSamples>(array(gains_at));
+                      const auto bias = this->read_row(slice, layers.prefixes, depth());
+                      this->write(out, b, slice, [&](int s, int e) { return gains[s] * x[s][e] + bias[e]; });
+                    });
+  }
+
+ private:
+  FASTCTR_DEVICE void find_gain(const Real* dots) const {
+    Real gain = 1;
+#pragma unroll 2
+    for (int l = 0; l < depth(); ++l) gain = this->next_gain(gain, dots[l * kSamples], l);
+    array(gains_at)[lane_id()] = gain;
   }
 };
 
 template <class T, int Run>
 struct CrossGradients : CrossTiles<T, Run> {
   using Base = CrossTiles<T, Run>;
-  using Base::array, Base::depth, Base::kSamples, Base::layers, Base::read_row, Base::strip;
+  using Base::array, Base::depth, Base::kSamples, Base::layers, Base::read_row, Base::slice;
   using Real = RealOf<T>;
   using Tile = typename Base::Tile;
 
@@ -273,32 +285,27 @@ struct CrossGradients : CrossTiles<T, Run> {
   }
 
   FASTCTR_DEVICE void operator()() const {
+    Tile x, g;
     clear();
-    for (int64_t b = int64_t{blockIdx.x} * kSamples; b < layers.call.batch;
-         b += int64_t{gridDim.x} * kSamples) {
-      Tile x, g;
-      int64_t chunk = this->last_chunk();
-      do {
-        this->read(x, layers.call.x, b, strip(chunk));
-        this->read(g, grad, b, strip(chunk));
-        this->dot_with_weights(x, chunk);
-        this->dot(x, depth(), chunk, [&](int s, int e) { return g[s][e]; });
-      } while ((chunk -= this->chunk_size()) >= 0);
-      this->with_dots(depth() + 1, [&](const Real* dots) { find_factors(dots); });
-      for (chunk = 0; chunk < layers.call.features; chunk += this->chunk_size()) {
-        if (chunk > 0) {
-          this->read(x, layers.call.x, b, strip(chunk));
-          this->read(g, grad, b, strip(chunk));
-        }
+    this->each_tile(
+        [&](int64_t b, const Slice<Run>& slice) {
+          this->read(x, layers.call.x, b, slice);
+          this->read(g, grad, b, slice);
+        },
+        [&](int64_t chunk) {
+          this->dot_with_weights(x, chunk);
+          this->dot(x, depth(), chunk, [&](int s, int e) { return g[s][e]; });
+        },
+        [&] { this->with_dots(depth() + 1, [&](const Real* dots) { find_factors(dots); }); },
+        [&](int64_t b, const Slice<Run>& slice) {
 #pragma unroll 1
-        for (int l = 0; for_weights && l < depth(); ++l) {
-          const auto factors = load<kSamples>(array(factors_at) + l * kSamples);
-          add_to_sums(strip(chunk), l, [&](int s, int e) { return factors[s] * x[s][e]; });
-        }
-        if (for_biases) add_to_sums(strip(chunk), depth(), [&](int s, int e) { return g[s][e]; });
-        if (grad_x) write_grad_x(g, b, strip(chunk));
-      }
-    }
+          for (int l = 0; for_weights && l < depth(); ++l) {
+            const auto factors = load<kSamples>(array(factors_at) + l * kSamples);
+            add_to_sums(slice, l, [&](int s, int e) { return factors[s] * x[s][e]; });
+          }
+          if (for_biases) add_to_sums(slice, depth(), [&](int s, int e) { return g[s][e]; });
+          if (grad_x) write_grad_x(g, b, slice);
+        });
     if (parts) write_part();
   }
 
@@ -332,10 +339,10 @@ struct CrossGradients : CrossTiles<T, Run> {
   }
 
   template <class Term>
-  FASTCTR_DEVICE void add_to_sums(const Strip<Run>& strip, int l, Term term) const {
+  FASTCTR_DEVICE void add_to_sums(const Slice<Run>& slice, int l, Term term) const {
     Real* row = array(sums_at) + l * layers.call.features;
-    const auto earlier = strip.read(row);
-    strip.template write</*Global=*/false>(row, [&](int e) {
+    const auto earlier = slice.read(row);
+    slice.template write</*Global=*/false>(row, [&](int e) {
       Real sum = term(0, e);
 #pragma unroll
       for (int s = 1; s < kSamples; ++s) sum += term(s, e);
@@ -344,7 +351,7 @@ struct CrossGradients : CrossTiles<T, Run> {
   }
 
   // grad_x = c grad + the sum over l of factors[l] weights[l]
-  FASTCTR_DEVICE void write_grad_x(const Tile& g, int64_t b, const Strip<Run>& strip) const {
+  FASTCTR_DEVICE void write_grad_x(const Tile& g, int64_t b, const Slice<Run>& slice) const {
     Real sums[kSamples][kOwned];
     const auto gains = load<kSamples>(array(factors_at) + depth() * kSamples);
 #pragma unroll
@@ -352,21 +359,21 @@ struct CrossGradients : CrossTiles<T, Run> {
       sums[i / kOwned][i % kOwned] = gains[i / kOwned] * g[i / kOwned][i % kOwned];
 #pragma unroll 1
     for (int l = 0; l < depth(); ++l) {
-      const auto weight = read_row(strip, layers.weights, l);
+      const auto weight = read_row(slice, layers.weights, l);
       const auto factors = load<kSamples>(array(factors_at) + l * kSamples);
 #pragma unroll
       for (int i = 0; i < kSamples * kOwned; ++i)
         sums[i / kOwned][i % kOwned] += factors[i / kOwned] * weight[i % kOwned];
     }
-    this->write(grad_x, b, strip, [&](int s, int e) { return sums[s][e]; });
+    this->write(grad_x, b, slice, [&](int s, int e) { return sums[s][e]; });
   }
 
   // offset[l] = prefix[l] . weights[l] passes its gradient on to that weight, and to the biases before it.
   FASTCTR_DEVICE void write_part() const {
     const int64_t features = layers.call.features, size = depth() * features;
     Real* part = parts + blockIdx.x * 2 * size;
-    for (int64_t chunk = 0; chunk < features; chunk += this->chunk_size()) {
-      const Strip<Run> mine = strip(chunk);
+    for (int64_t chunk = 0; chunk < features; chunk += Base::kChunk) {
+      const Slice<Run> mine = slice(chunk);
       const auto grad_sum = read_row(mine, array(sums_at), depth());
       Real later[kOwned] = {};
 #pragma unroll 1

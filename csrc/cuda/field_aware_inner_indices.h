@@ -82,8 +82,9 @@ struct CheckIndices {
     assert(id >= 0 && id < call.rows && "field_aware_inner: ids must be in [0, rows of the table)");
     if (!order) return;
     const int64_t lookup = order[n], target = targets[n];
-    assert(lookup >= 0 && lookup < lookups && target >= 0 && target < grad_rows &&
-           "field_aware_inner: the saved order and targets must be in range");
+    assert(lookup >= 0 && lookup < lookups && "field_aware_inner: order must be in [0, lookups)");
+    assert(target >= 0 && target < grad_rows &&
+           "field_aware_inner: ids must be in [0, rows of the gradient)");
   }
 };
 

@@ -20,6 +20,7 @@ struct Forward {
   using Index = IndexOf<Math>;
   using Here = Patch<Index>;
   using Quad = Vec<Real, kQuad>;
+  static constexpr int kBatch = Sample<Math>::kBatch;
   static constexpr int kThreads = kLanes, kMinBlocks = sizeof(Real) == 8 ? 8 : 16;
 
   PairwiseAttentionForward call;
@@ -51,16 +52,13 @@ struct Forward {
  private:
   FASTCTR_DEVICE void score(const Sample<Math>& sample, const Here& patch) const {
     sample.form_products(patch);
-    Real scores[kHigh] = {};
-#pragma unroll 1
-    for (int a = 0; a < layout.wide; a += kFragment) {
+    patch.write_sums(sample.by_pair, layout.wide, [&](Real(&scores)[kHigh], int a) {
       Quad units[kHigh];
       sample.hidden(units, a);
       const Quad projection = sample.quad(sample.projection, a);
 #pragma unroll
       for (int r = 0; r < kHigh; ++r) scores[r] += dot(units[r], projection);
-    }
-    patch.write_sums(sample.by_pair, scores);
+    });
   }
 
   // Writes the softmax of the scores, and leaves it times `scale` in their place.
@@ -122,6 +120,7 @@ struct Backward {
   using Index = IndexOf<Math>;
   using Here = Patch<Index>;
   using Quad = Vec<Real, kQuad>;
+  static constexpr int kBatch = Sample<Math>::kBatch;
   static constexpr int kThreads = kLanes, kMinBlocks = Math::kTensorCores ? 12 : 8;
   static constexpr int kPatchesASum = 64;  // then the parameters' sums move on to the block's part
 
@@ -204,17 +203,14 @@ struct Backward {
 
   // grad_scores[p] = grad . (x_i * x_j), for now
   FASTCTR_DEVICE void project_grad(const Arrays& sample, const Here& patch) const {
-    Real sums[kHigh] = {};
-#pragma unroll 1
-    for (int d = 0; d < layout.deep; d += kFragment) {
+    patch.write_sums(sample.grad_scores, layout.deep, [&](Real(&sums)[kHigh], int d) {
       Quad weighted = sample.field(patch.j(), d);
       const Quad grad = sample.quad(sample.grad, d);
 #pragma unroll
       for (int e = 0; e < kQuad; ++e) weighted[e] *= grad[e];
 #pragma unroll
       for (int r = 0; r < kHigh; ++r) sums[r] += dot(sample.field(patch.i(r), d), weighted);
-    }
-    patch.write_sums(sample.grad_scores, sums);
+    });
   }
 
   // With g the whole gradient of the attention a, grad_scores = a (g - the sum of a g).

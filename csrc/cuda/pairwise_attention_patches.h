@@ -14,7 +14,6 @@ namespace fastctr::gpu::attention {
 inline constexpr int kHigh = 4, kWide = 8, kQuad = 4;
 inline constexpr int kPad = 4;  // of a row of sums, so that eight rows cover all the banks
 inline constexpr int kPieceStride = kFragment + kPad;  // a piece is 16 columns of a patch's product
-inline constexpr int kBatch = 8;  // the loads from global memory that a lane has in flight
 
 // The tensor cores run only where the workspace is in shared memory, and so small.
 template <class Math>
@@ -49,9 +48,22 @@ struct Patch {
     return values;
   }
 
-  // Adds up the four lanes' shares of each pair's sum, into such an array.
-  template <class Real>
-  FASTCTR_DEVICE void write_sums(Real* by_pair, Real (&sums)[kHigh]) const {
+  // Fills such an array with sums over `columns`. `add(sums, c)` adds the lane's share of the 16 from c on.
+  template <class Real, class Add>
+  FASTCTR_DEVICE void write_sums(Real* by_pair, int columns, Add add) const {
+    constexpr int kBlock = 512;
+    Real sums[kHigh] = {};
+    int c = 0;
+#pragma unroll 1
+    do {
+      Real block[kHigh] = {};
+#pragma unroll 1
+      do {
+        add(block, c);
+      } while ((c += kFragment) < columns && c % kBlock != 0);
+#pragma unroll
+      for (int r = 0; r < kHigh; ++r) sums[r] += block[r];
+    } while (c < columns);
     share_sums<kLanes / kWide, kWide>(sums);
     if (has(quad())) by_pair[pair(quad())] = sums[0];
   }
@@ -136,6 +148,7 @@ struct Sample {
   using Operand = typename Math::Operand;
   using Index = IndexOf<Math>;
   using Quad = Vec<Real, kQuad>;
+  static constexpr int kBatch = Math::kTensorCores ? 8 : 4;  // the global loads that a lane has in flight
   using Batch = Real[kBatch];
   using Here = Patch<Index>;
 
