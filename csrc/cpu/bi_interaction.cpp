@@ -1,8 +1,8 @@
-// out = sum over i < j of x_i * x_j, and grad_x_i = grad * (sum of x - x_i).
+// out = sum over i < j of x_i * x_j, and grad_x_i = grad * (the sum of the other fields).
 //
 // Bound by memory: x is read once in each direction. Threads split the batch, and the lanes lie along D, two
-// vectors at a time. The forward adds up (sum of the earlier fields) * x_j, which has none of the
-// cancellation of (sum^2 - sum of squares) / 2.
+// vectors at a time. Both directions work from running sums, since (sum^2 - sum of squares) / 2 and sum - x_i
+// cancel when one field is much the largest.
 #include "api/bi_interaction.h"
 
 #include "cpu/kernel.h"
@@ -10,63 +10,92 @@
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
-// The sum of the fields and of their pairwise products, for the vectors at x and x + second.
-template <int N, class S>
-struct Sums {
-  Vec<Real<S>, N> fields[2] = {}, pairs[2] = {};
-
-  FASTCTR_INLINE Sums(const S* x, int64_t second, int64_t count, int64_t dim) {
-    for (int64_t first = 0; first < count; first += kSumBlock) {
-      Vec<Real<S>, N> sum[2] = {}, products[2] = {};
-      unroll<2>([&](int t) FASTCTR_LAMBDA { sum[t] = load<N>(x + first * dim + t * second); });
-      for (int64_t f = first + 1; f < std::min(count, first + kSumBlock); ++f) {
-        unroll<2>([&](int t) FASTCTR_LAMBDA {
-          const auto v = load<N>(x + f * dim + t * second);
-          products[t] += sum[t] * v;
-          sum[t] += v;
-        });
-      }
+// Calls visit(f, t, field, the sum of the fields before it) for both vectors t of `count` fields that are
+// `step` apart, and end_run() after each kSumRun fields.
+template <int N, class S, class Visit, class EndRun>
+FASTCTR_INLINE void scan(const S* x, int64_t second, int64_t count, int64_t step, const Visit& visit,
+                         const EndRun& end_run) {
+  using V = Vec<Real<S>, N>;
+  Cascade<V> earlier[2];
+  for (int64_t f = 0; f < count;) {
+    const V base[2] = {earlier[0].total(), earlier[1].total()};
+    V run[2] = {};
+    for (const int64_t end = std::min(count, f + kSumRun); f < end; ++f) {
       unroll<2>([&](int t) FASTCTR_LAMBDA {
-        pairs[t] += first ? products[t] + fields[t] * sum[t] : products[t];
-        fields[t] += sum[t];
+        const V field = load<N>(x + f * step + t * second);
+        visit(f, t, field, base[t] + run[t]);
+        run[t] += field;
       });
     }
+    unroll<2>([&](int t) FASTCTR_LAMBDA { earlier[t].add(run[t]); });
+    end_run();
   }
-};
+}
+
+Workers workers_for(const BiInteraction& call, Runtime& runtime) {
+  return Workers(runtime, call.batch, 2 * call.batch * call.fields * call.dim);
+}
 
 // fn<N>(b, d, second) for each sample, and each two vectors along D.
 template <class S, class Fn>
-void for_each_strip(const BiInteraction& call, Runtime& runtime, const Fn& fn) {
-  Workers(runtime, call.batch, 2 * call.batch * call.fields * call.dim).split([&](Range batch, int64_t) {
-    with_width<kLanes<Real<S>>>(call.dim, [fn, batch, dim = call.dim]<int N>() {
-      for (int64_t b = batch.begin; b < batch.end; ++b) {
-        cover_pairs<N>(
-            dim, [&](int64_t d, int64_t second) FASTCTR_LAMBDA { fn.template operator()<N>(b, d, second); });
-      }
-    });
+void for_each_strip(Range batch, int64_t dim, Fn fn) {
+  with_width<kLanes<Real<S>>>(dim, [=]<int N>() {
+    for (int64_t b = batch.begin; b < batch.end; ++b) {
+      cover_pairs<N>(
+          dim, [&](int64_t d, int64_t second) FASTCTR_LAMBDA { fn.template operator()<N>(b, d, second); });
+    }
   });
 }
 
 template <class S>
 void forward(const BiInteractionForward& call, Runtime& runtime) {
-  for_each_strip<S>(call, runtime, [call]<int N>(int64_t b, int64_t d, int64_t second) FASTCTR_LAMBDA {
-    const Sums<N, S> sums(call.x.sample<S>(b) + d, second, call.fields, call.dim);
-    unroll<2>([&](int t) FASTCTR_LAMBDA { store(call.out.sample<S>(b) + d + t * second, sums.pairs[t]); });
+  workers_for(call, runtime).split([&](Range batch, int64_t) {
+    for_each_strip<S>(batch, call.dim, [call]<int N>(int64_t b, int64_t d, int64_t second) FASTCTR_LAMBDA {
+      using V = Vec<Real<S>, N>;
+      const S* x = call.x.sample<S>(b) + d;
+      Cascade<V> pairs[2];
+      V run[2] = {};
+      // Each field times the sum up to the one before it, so that the first is never multiplied by zero.
+      scan<N>(
+          x, second, call.fields - 1, call.dim,
+          [&](int64_t f, int t, V field, V before)
+              FASTCTR_LAMBDA { run[t] += (before + field) * load<N>(x + (f + 1) * call.dim + t * second); },
+          [&]() FASTCTR_LAMBDA {
+            unroll<2>([&](int t) FASTCTR_LAMBDA { pairs[t].add(run[t]), run[t] = V{}; });
+          });
+      unroll<2>([&](int t)
+                    FASTCTR_LAMBDA { store(call.out.sample<S>(b) + d + t * second, pairs[t].total()); });
+    });
   });
 }
 
 template <class S>
 void backward(const BiInteractionBackward& call, Runtime& runtime) {
-  for_each_strip<S>(call, runtime, [call]<int N>(int64_t b, int64_t d, int64_t second) FASTCTR_LAMBDA {
-    const S *x = call.x.sample<S>(b) + d, *grad = call.grad.sample<S>(b) + d;
-    S* grad_x = call.grad_x.sample<S>(b) + d;
-    const Sums<N, S> sums(x, second, call.fields, call.dim);
-    const Vec<Real<S>, N> g[2] = {load<N>(grad), load<N>(grad + second)};
-    for (int64_t at = 0; at < call.fields * call.dim; at += call.dim) {
-      unroll<2>([&](int t) FASTCTR_LAMBDA {
-        store(grad_x + at + t * second, g[t] * (sums.fields[t] - load<N>(x + at + t * second)));
-      });
-    }
+  using T = Real<S>;
+  const Workers workers = workers_for(call, runtime);
+  const auto scratch = workers.scratch<T>(call.fields * 2 * kLanes<T>);
+  workers.split([&](Range batch, int64_t worker) {
+    for_each_strip<S>(
+        batch, call.dim,
+        [call, earlier = scratch[worker]]<int N>(int64_t b, int64_t d, int64_t second) FASTCTR_LAMBDA {
+          using V = Vec<T, N>;
+          const int64_t last = call.fields - 1;
+          const S *x = call.x.sample<S>(b) + d, *grad = call.grad.sample<S>(b) + d;
+          S* grad_x = call.grad_x.sample<S>(b) + d;
+          const V g[2] = {load<N>(grad), load<N>(grad + second)};
+          // The first scan goes up through memory, as the processor expects; the second finds x in the cache.
+          scan<N>(
+              x, second, call.fields, call.dim,
+              [&](int64_t f, int t, V, V before) FASTCTR_LAMBDA { store(earlier + (2 * f + t) * N, before); },
+              [] {});
+          scan<N>(
+              x + last * call.dim, second, call.fields, -call.dim,
+              [&](int64_t f, int t, V, V after) FASTCTR_LAMBDA {
+                store(grad_x + (last - f) * call.dim + t * second,
+                      g[t] * (after + load<N>(earlier + (2 * (last - f) + t) * N)));
+              },
+              [] {});
+        });
   });
 }
 

@@ -14,7 +14,7 @@ class Epilogue {
   Epilogue(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime, const Workers& workers)
       : call_(call),
         plan_(plan),
-        spares_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.ld * (call.out_maps + 3) : 0)),
+        spares_(workers.scratch<T>(call.pooled && plan.span > 1 ? plan.spare_size(call.out_maps) : 0)),
         bias_(real_parameter<T>(runtime, call.bias, call.dtype, call.out_maps)) {}
 
   void operator()(T* y, Range maps, Range batch, int64_t worker) const {
@@ -126,7 +126,7 @@ void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& r
 
 template <class T>
 void forward(const CinLayerForward& call, Runtime& runtime) {
-  const CinPlan<T> plan(call, call.pools_first(), kBlockColumns);
+  const CinPlan<T> plan(call, pools_first(call), kBlockColumns);
   const bool few = 4 * plan.all_columns() < 3 * kPanel<T>;
   few ? forward_few(call, plan, runtime) : forward_blocks(call, plan, runtime);
 }

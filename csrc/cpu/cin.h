@@ -14,6 +14,12 @@
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
+// Pooling first needs a panel of whole samples in scratch, which a vast D rules out.
+template <class Call>
+bool pools_first(const Call& call) {
+  return call.pools_first() && (call.in_maps + call.fields) * call.dim * kPanel<float> <= kLargeScratch / 2;
+}
+
 template <class T>
 class CinPlan : public Columns<T> {
  public:

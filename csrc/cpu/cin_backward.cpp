@@ -31,7 +31,7 @@ void load_dy(const CinLayerBackward& call, const CinPlan<T>& plan, Range batch, 
 
 template <class T>
 void backward_inputs(const CinLayerBackward& call, Runtime& runtime) {
-  const CinPlan<T> plan(call, call.pools_first(), kInputColumns);
+  const CinPlan<T> plan(call, pools_first(call), kInputColumns);
   const Pairs& pairs = plan.pairs;
   const int64_t maps = call.out_maps, x_size = plan.x_size(), hidden_size = plan.hidden_size();
 
@@ -109,12 +109,12 @@ void store_grad_weight(const CinLayerBackward& call, const CinPlan<T>& plan, con
 // A partial sum is dW^T, [T,H], and then a row for the bias. Without dW, it is that row alone.
 template <class T>
 void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
-  const CinPlan<T> plan(call, call.pools_first(), kWeightColumns);
+  const CinPlan<T> plan(call, pools_first(call), kWeightColumns);
   const Pairs& pairs = plan.pairs;
   const int64_t maps = call.out_maps, wide = round_up(maps, kLanes<T>), ld = padded_ld<T>(wide);
   const int64_t bias_at = call.grad_weight ? pairs.count() * wide : 0;
-  const Partials<T> partials(runtime, bias_at + wide, plan.blocks(),
-                             ceil_div(2 * kWeightColumns, plan.block_samples * plan.span));
+  const Partials<T> partials(runtime, bias_at + wide, plan.blocks(), Budget::grouped,
+                             /*least_blocks=*/ceil_div(2 * kWeightColumns, plan.block_samples * plan.span));
   const int64_t groups =
       call.grad_weight ? std::min(partials.groups_for(Workers::worthwhile(runtime, plan.work())), pairs.rows)
                        : 1;
@@ -123,6 +123,7 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
   const int64_t most_columns = plan.block_samples * plan.span;
   const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
   const auto dys = workers.scratch<T>(plain ? 0 : 2 * maps * plan.ld);
+  const auto bias_totals = workers.scratch<double>(call.grad_bias ? wide : 0);
   const auto flippeds = workers.scratch<T>((most_columns + 1) * ld);
   const auto zs = workers.scratch<T>(std::max(kWeightSlab, call.fields) * plan.ld);
 
@@ -131,7 +132,8 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
     T *partial = partials[task / groups], *x = xs[worker], *z = zs[worker];
     T *flipped = flippeds[worker], *bias_sum = flipped + most_columns * ld;
     zero(flipped + maps, ld, most_columns, wide - maps);
-    if (task % groups == 0) std::fill_n(partial + bias_at, wide, T{});
+    double* bias_total = bias_totals[worker];  // every block's sum is the same for the gradient of a mean
+    if (call.grad_bias) std::fill_n(bias_total, wide, 0.0);
 
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const Range batch = plan.batch(block);
@@ -144,7 +146,7 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
       }
       if (call.grad_bias && task % groups == 0) {
         sum_rows({bias_sum, 0}, {flipped, ld}, columns, maps);
-        for (int64_t h = 0; h < maps; ++h) partial[bias_at + h] += bias_sum[h] * plan.layout.depth;
+        for (int64_t h = 0; h < maps; ++h) bias_total[h] += bias_sum[h] * plan.layout.depth;
       }
       if (!call.grad_weight || mine.size() == 0) continue;
 
@@ -158,6 +160,8 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
         k = rows.end;
       }
     }
+    for (int64_t h = 0; task % groups == 0 && h < wide; ++h)
+      partial[bias_at + h] = call.grad_bias ? bias_total[h] : 0;
   });
 
   const T* total = partials.total();

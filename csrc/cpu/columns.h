@@ -37,6 +37,9 @@ class Columns {
   int64_t padded_columns(Range batch) const { return round_up(columns(batch), kPanel<T>); }
   int64_t size(int64_t rows) const { return rows * layout.row_stride; }
 
+  // The room that `spread` and `pool` need beside a matrix.
+  int64_t spare_size(int64_t rows) const { return block_samples * round_up(rows, 4); }
+
   // Some rows of a tensor into the same rows of a block, with zeros up to the end of the last panel.
   void load(T* block, Input tensor, Range rows, Range batch) const {
     const Source source = samples(tensor, dtype_).at(batch.begin, rows.begin * dim_);
@@ -92,7 +95,7 @@ class Columns {
     zero_padding(matrix, rows.size(), batch);
   }
 
-  // The opposite: the sums over each sample's columns, or of their squares. `spare` has three rows more.
+  // The opposite: the sums over each sample's columns, or of their squares.
   template <bool Squares = false>
   void pool(Output tensor, const T* matrix, Range rows, Range batch, T* spare = nullptr) const {
     const Target target = samples(tensor, dtype_).at(batch.begin, rows.begin);
@@ -141,6 +144,9 @@ class Columns {
   DType dtype_;
   int64_t batch_, dim_;
 };
+
+// Elements of scratch past which a kernel gives up some speed to use less.
+inline constexpr int64_t kLargeScratch = 8 << 20;
 
 // The columns of a block with depth, as far as `elements` for each sample let it stay in L2.
 inline int64_t deep_columns(int64_t elements, int64_t most) {

@@ -95,11 +95,12 @@ void backward(const CrossBackward& call, Runtime& runtime) {
   const Layers<T> layers(call, runtime);
   const int64_t count = layers.count, wide = layers.wide, offsets_wide = round_up(count, kLanes<T>);
   const int64_t size = call.grad_weights || call.grad_biases ? (count + 1) * wide + offsets_wide : 0;
-  const Partials<T> partials(runtime, size, ceil_div(call.batch, kBackwardSamples), 1, 8);
+  const Partials<T> partials(runtime, size, ceil_div(call.batch, kBackwardSamples), Budget::whole_parts);
   const Workers workers(runtime, partials.parts(), 3 * call.batch * wide * (count + 1));
   const auto stage = [&] { return Padded<T>(workers, call.dtype, kBackwardSamples, 1, call.features); };
   const Padded<T> xs = stage(), grads = stage(), grad_xs = stage();
   const auto smalls = workers.scratch<T>(kBackwardSamples * count + count + offsets_wide);
+  const auto runs = workers.scratch<T>(size);
   T ones[kBackwardSamples];
   std::fill_n(ones, kBackwardSamples, T{1});
 
@@ -107,9 +108,13 @@ void backward(const CrossBackward& call, Runtime& runtime) {
     // A sample's dot products, and then in their place their gradients.
     T *products = smalls[worker], *gains = products + kBackwardSamples * count, *grad_offsets = gains + count;
     for (int64_t part = parts.begin; part < parts.end; ++part) {
-      T* partial = partials[part];
-      std::fill_n(partial, size, T{});
-      for (int64_t block = partials.blocks(part).begin; block < partials.blocks(part).end; ++block) {
+      const Range blocks = partials.blocks(part);
+      std::fill_n(partials[part], size, T{});
+      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+        // The first run of blocks adds to the part's sum, and each later one to a sum of its own.
+        const int64_t done = block - blocks.begin;
+        T* partial = done < kSumRun ? partials[part] : runs[worker];
+        if (done >= kSumRun && done % kSumRun == 0) std::fill_n(partial, size, T{});
         const Range batch = block_of(call.batch, kBackwardSamples, block);
         const View<const T> x = xs.read(call.x, batch, worker), grad = grads.read(call.grad, batch, worker);
         const View<T> grad_x = call.grad_x ? grad_xs.open(call.grad_x, batch, worker) : View<T>{};
@@ -133,6 +138,8 @@ void backward(const CrossBackward& call, Runtime& runtime) {
           gemm<T>(1, wide, batch.size(), {ones, 0}, grad.data, grad.stride, partial + count * wide, wide,
                   true);
         if (size) add_to(partial + (count + 1) * wide, grad_offsets, offsets_wide);
+        if (done >= kSumRun && (block + 1 == blocks.end || (done + 1) % kSumRun == 0))
+          add_to(partials[part], partial, size);
       }
     }
   });

@@ -20,7 +20,8 @@ void forward(const FactorizedInnerForward& call, Runtime& runtime) {
   const int64_t fields = call.fields, ld = plan.ld;
   const T* theta = real_parameter<T>(runtime, call.theta, call.dtype, call.width * fields);
   const Workers workers(runtime, plan.blocks(), work_of(call));
-  const auto xs = workers.scratch<T>(fields * ld), ys = workers.scratch<T>((2 * kSlabRows + 3) * ld);
+  const auto xs = workers.scratch<T>(fields * ld),
+             ys = workers.scratch<T>(kSlabRows * ld + plan.spare_size(kSlabRows));
   workers.deal([&](int64_t block, int64_t worker) {
     const Range batch = plan.batch(block);
     const int64_t columns = round_up(plan.columns(batch), kLanes<T>);
@@ -41,13 +42,13 @@ void backward(const FactorizedInnerBackward& call, Runtime& runtime) {
   const T* theta = real_parameter<T>(runtime, call.theta, call.dtype, width * fields);
   T* twice = runtime.scratch<T>(width * fields);
   std::transform(theta, theta + width * fields, twice, [](T value) { return 2 * value; });
-  const Partials<T> partials(runtime, call.grad_theta ? width * wide : 0, plan.blocks(), 1, 8);
+  const Partials<T> partials(runtime, call.grad_theta ? width * wide : 0, plan.blocks(), Budget::whole_parts);
   const Workers workers(runtime, partials.parts(), 3 * work_of(call));
-  const int64_t slab_rows = std::min(width, kSumBlock);
+  const int64_t slab_rows = std::min({width, kSumBlock, std::max(kSlabRows, kSumBlock * kSumBlock / ld)});
   const auto xs = workers.scratch<T>(fields * ld), dxs = workers.scratch<T>(fields * ld);
   const auto ys = workers.scratch<T>(slab_rows * ld), dys = workers.scratch<T>(slab_rows * ld);
   const auto flippeds = workers.scratch<T>(ld * wide),
-             spares = workers.scratch<T>(slab_rows * plan.block_samples);
+             spares = workers.scratch<T>(plan.spare_size(slab_rows));
 
   workers.deal([&](int64_t part, int64_t worker) {
     T *x = xs[worker], *dx = dxs[worker], *y = ys[worker], *dy = dys[worker], *flipped = flippeds[worker];

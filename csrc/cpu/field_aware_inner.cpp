@@ -9,6 +9,7 @@
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "cpu/move.h"
 
@@ -193,90 +194,116 @@ void store_row(const FieldAwareInnerBackward& call, int64_t row, const Real<S>* 
   }
 }
 
-// The sorted lookups cut into tasks, between ids. An id that is looked up once needs no memory of its own;
-// any other has a sum for each kSumBlock of its lookups, and the tasks are small enough for those to fit
-// kSumBytes.
+// The ids cut into tasks, and each task's lookups in the order of the batch. An id that is looked up once
+// needs no memory of its own. Any other has a sum for each kSumBlock of its lookups, and a task ends when
+// those fill its share of kSumBytes.
 struct Schedule {
   static constexpr int64_t kSumBytes = 32 << 20;
 
-  int64_t* rank;  // for each lookup, its place in the order
-  int64_t* sum;   // for each place, which of its task's sums it adds to; 0 is for the ids that come once
-  int64_t* cuts;  // the first place of each task, and then the end
-  int64_t tasks = 0, most_sums = 1;
+  struct Lookup {
+    int64_t b;
+    int32_t slot, sum;  // sum 0 is for the ids that come once
+    int64_t row;
+  };
+  struct Task {
+    Range sorted;  // its places in `order`
+    int64_t sums = 1;
+    int64_t end = 0;  // its lookups are from sorted.begin to here
+    Range fields;     // that they are in
+  };
 
-  Schedule(const FieldAwareInnerBackward& call, int64_t threads, int64_t row_bytes, Runtime& runtime) {
-    const int64_t lookups = call.batch * call.slots, room = kSumBytes / threads / row_bytes;
-    check_range("order", call.order, 0, 1, lookups, lookups);
-    check_range("targets", call.targets, 0, 1, lookups, call.grad_rows);
-    rank = runtime.scratch<int64_t>(3 * lookups + 1), sum = rank + lookups, cuts = sum + lookups;
-    std::fill_n(rank, lookups, -1);
-    cuts[0] = 0;
-    for (int64_t n = 0, sums = 1; n < lookups;) {
-      const int64_t begin = n, end = run_end(call, n);
-      for (; n < end; ++n)
-        rank[call.order[n]] = n, sum[n] = end - begin == 1 ? 0 : sums + (n - begin) / kSumBlock;
-      most_sums = std::max(most_sums, sums = std::max(sums, sum[end - 1] + 1));
-      if (n == lookups || sums >= room || n - cuts[tasks] >= ceil_div(lookups, threads))
-        cuts[++tasks] = n, sums = 1;
+  std::vector<Task> tasks;
+  Lookup* lookups;
+  int64_t most_sums = 1;
+
+  Schedule(const FieldAwareInnerBackward& call, const Links& links, int64_t threads, int64_t row_bytes,
+           Runtime& runtime) {
+    const int64_t count = call.batch * call.slots, room = kSumBytes / threads / row_bytes;
+    check_range("order", call.order, 0, 1, count, count);
+    check_range("targets", call.targets, 0, 1, count, call.grad_rows);
+    struct Owner {
+      int32_t task, sum;
+      int64_t row;
+    };
+    Owner* owners = runtime.scratch<Owner>(count);
+    std::fill_n(owners, count, Owner{-1, 0, 0});
+    for (int64_t n = 0; n < count;) {
+      if (n == 0 || tasks.back().sums >= room || tasks.back().sorted.size() >= ceil_div(count, threads)) {
+        tasks.push_back({{n, n}, 1, n, {call.fields, 0}});
+      }
+      Task& task = tasks.back();
+      const Range run = run_at(call, n);
+      for (; n < run.end; ++n) {
+        const int64_t sum = run.size() == 1 ? 0 : task.sums + (n - run.begin) / kSumBlock;
+        owners[call.order[n]] = {static_cast<int32_t>(tasks.size() - 1), static_cast<int32_t>(sum),
+                                 call.targets[n]};
+      }
+      task.sorted.end = n;
+      task.sums += sums_of(run);
+      most_sums = std::max(most_sums, task.sums);
+    }
+
+    lookups = runtime.scratch<Lookup>(count);
+    for (int64_t b = 0; b < call.batch; ++b) {
+      for (int32_t slot = 0; slot < call.slots; ++slot) {
+        const Owner& owner = owners[b * call.slots + slot];
+        if (owner.task < 0) throw std::invalid_argument("field_aware_inner: order must be a permutation");
+        Task& task = tasks[owner.task];
+        lookups[task.end++] = {b, slot, owner.sum, owner.row};
+        task.fields = {std::min(task.fields.begin, links.field_of[slot]),
+                       std::max(task.fields.end, links.field_of[slot] + 1)};
+      }
     }
   }
 
-  static int64_t run_end(const FieldAwareInnerBackward& call, int64_t n) {
-    const int64_t* end = call.targets + call.batch * call.slots;
-    return std::find_if(call.targets + n, end, [&](int64_t row) { return row != call.targets[n]; }) -
-           call.targets;
+  // The places in `order` of the id that starts at n, and the sums that it needs.
+  static Range run_at(const FieldAwareInnerBackward& call, int64_t n) {
+    const int64_t *rows = call.targets, *end = rows + call.batch * call.slots;
+    return {n, std::find_if(rows + n, end, [&](int64_t row) { return row != rows[n]; }) - rows};
   }
+  static int64_t sums_of(Range run) { return run.size() == 1 ? 0 : ceil_div(run.size(), kSumBlock); }
 };
 
 template <class S, class Read>
 void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runtime& runtime) {
   using T = Real<S>;
   constexpr int N = kWidth<typename Read::V>;
+  constexpr int64_t kSumsAhead = 4;
   const int64_t size = round_up(call.fields * round_up(call.dim, N), kLanes<T>),
                 work = 16 * call.batch * call.pair_count * call.dim;
-  const Schedule schedule(call, Workers::worthwhile(runtime, work), size * sizeof(T), runtime);
-  const Workers workers(runtime, schedule.tasks, work);
+  const Schedule schedule(call, links, Workers::worthwhile(runtime, work), size * sizeof(T), runtime);
+  const Workers workers(runtime, std::ssize(schedule.tasks), work);
   const auto scratch = workers.scratch<T>(schedule.most_sums * size);
-  workers.deal([&](int64_t task, int64_t worker) {
-    const Range mine{schedule.cuts[task], schedule.cuts[task + 1]};
+  workers.deal([&](int64_t index, int64_t worker) {
+    const Schedule::Task& task = schedule.tasks[index];
+    const Schedule::Lookup *lookup = schedule.lookups + task.sorted.begin,
+                           *last = schedule.lookups + task.end - 1;
     T* sums = scratch[worker];
-    std::fill_n(sums, (*std::max_element(schedule.sum + mine.begin, schedule.sum + mine.end) + 1) * size,
-                T{});
-    // The task reads only its own fields' part of each row. With each lookup it fetches a share of the next
-    // sample's.
-    Range fields{call.fields, 0};
-    for (int64_t b = 0; b < call.batch; ++b) {
-      for (int64_t slot = 0; slot < call.slots; ++slot) {
-        if (!mine.contains(schedule.rank[b * call.slots + slot])) continue;
-        fields = {std::min(fields.begin, links.field_of[slot]),
-                  std::max(fields.end, links.field_of[slot] + 1)};
-      }
-    }
-    const int64_t fetches = worth_fetching(call) ? ceil_div(call.batch * call.slots, mine.size()) : 0;
-
-    for (int64_t b = 0; b < call.batch; ++b) {
-      const int64_t next = std::min(b + 1, call.batch - 1);
-      const Read ahead(call, next);
-      for (int64_t slot = 0, fetched = 0; slot < call.slots; ++slot) {
-        const int64_t n = schedule.rank[b * call.slots + slot],
-                      later = schedule.rank[next * call.slots + slot];
-        if (mine.contains(later)) prefetch({sums + schedule.sum[later] * size, 0}, 1, size);
-        if (!mine.contains(n)) continue;
+    std::fill_n(sums, task.sums * size, T{});
+    while (lookup <= last) {
+      // The task reads only its own fields' part of each row. With each lookup it fetches a share of the next
+      // sample's.
+      const auto* next =
+          std::find_if(lookup, last + 1, [&](const auto& other) { return other.b != lookup->b; });
+      const Read ahead(call, std::min(next, last)->b);
+      const int64_t fetches = worth_fetching(call) ? ceil_div(call.slots, next - lookup) : 0;
+      for (int64_t fetched = 0; lookup < next; ++lookup) {
+        prefetch({sums + lookup[std::min<int64_t>(kSumsAhead, last - lookup)].sum * size, 0}, 1, size);
         for (const int64_t end = std::min(fetched + fetches, call.slots); fetched < end; ++fetched) {
-          prefetch({ahead.address(fetched, fields.begin), 0, call.dtype}, 1, fields.size() * call.dim);
+          prefetch({ahead.address(fetched, task.fields.begin), 0, call.dtype}, 1,
+                   task.fields.size() * call.dim);
         }
-        backward_lookup<S, Read>(call, links, b, slot, sums + schedule.sum[n] * size);
-        if (schedule.sum[n] > 0) continue;
-        store_row<S, N>(call, call.targets[n], sums);
+        backward_lookup<S, Read>(call, links, lookup->b, lookup->slot, sums + lookup->sum * size);
+        if (lookup->sum > 0) continue;
+        store_row<S, N>(call, lookup->row, sums);
         std::fill_n(sums, size, T{});
       }
     }
-    for (int64_t n = mine.begin, end; n < mine.end; n = end) {
-      end = Schedule::run_end(call, n);
-      if (end - n == 1) continue;
-      T* first = sums + schedule.sum[n] * size;
-      if (end - n > kSumBlock) sum_rows({first, 0}, {first, size}, ceil_div(end - n, kSumBlock), size);
-      store_row<S, N>(call, call.targets[n], first);
+    T* first = sums + size;
+    for (Range run{0, task.sorted.begin}; run.end < task.sorted.end; first += Schedule::sums_of(run) * size) {
+      run = Schedule::run_at(call, run.end);
+      if (run.size() > kSumBlock) sum_rows({first, 0}, {first, size}, Schedule::sums_of(run), size);
+      if (run.size() > 1) store_row<S, N>(call, call.targets[run.begin], first);
     }
   });
 }

@@ -107,7 +107,7 @@ void backward(const GraphPropagateBackward& call, Runtime& runtime) {
   const bool sends_back = call.grad_h || call.grad_w_out;
   const FieldMaps<T> send(call, call.w_out, runtime), receive(call, call.w_in, runtime);
   const Partials<T> partials(runtime, in_at + (call.grad_w_in ? weight_size : 0), ceil_div(call.batch, most),
-                             3, 8);
+                             Budget::whole_parts, /*least_blocks=*/3);
   const Workers workers(runtime, partials.parts(), 3 * work_of(call));
   const auto stage = [&] { return Padded<T>(workers, call.dtype, most, fields, dim); };
   const Padded<T> hs = stage(), grads = stage(), grad_hs = stage();

@@ -58,7 +58,6 @@ namespace fastctr::cpu::FASTCTR_ISA {
 struct Range {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
-  bool contains(int64_t index) const { return begin <= index && index < end; }
 };
 
 inline Range share(int64_t total, int64_t parts, int64_t index) {

@@ -41,21 +41,18 @@ void transpose_blocks(D* to, int64_t to_ld, const S* from, int64_t from_ld, int6
   });
 }
 
-// Two vectors of columns, which may overlap, summed down the rows. Equal terms, as a pooled gradient has, all
-// round the same way, so the sums here are kept shorter than elsewhere: 16 terms, then 16 of those.
+// Two vectors of columns, which may overlap, summed down the rows.
 template <int N, class D, class S>
 FASTCTR_INLINE void sum_strip(D* to, const S* from, int64_t ld, int64_t rows, int64_t second) {
-  Vec<Real<S>, N> total[2] = {}, block[2] = {};
+  Cascade<Vec<Real<S>, N>> sum[2];
   for (int64_t i = 0; i < rows;) {
     Vec<Real<S>, N> run[2] = {};
-    for (const int64_t end = std::min(rows, i + 16); i < end; ++i) {
+    for (const int64_t end = std::min(rows, i + kSumRun); i < end; ++i) {
       unroll<2>([&](int t) FASTCTR_LAMBDA { run[t] += load<N>(from + i * ld + t * second); });
     }
-    unroll<2>([&](int t) FASTCTR_LAMBDA { block[t] += run[t]; });
-    if (i % kSumBlock == 0)
-      unroll<2>([&](int t) FASTCTR_LAMBDA { total[t] += block[t], block[t] = Vec<Real<S>, N>{}; });
+    unroll<2>([&](int t) FASTCTR_LAMBDA { sum[t].add(run[t]); });
   }
-  unroll<2>([&](int t) FASTCTR_LAMBDA { store(to + t * second, total[t] + block[t]); });
+  unroll<2>([&](int t) FASTCTR_LAMBDA { store(to + t * second, sum[t].total()); });
 }
 
 }  // namespace

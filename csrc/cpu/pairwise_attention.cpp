@@ -149,23 +149,31 @@ class Backward {
 
   static int64_t sums_size(const Plan<T>& plan) { return round_up(plan.width * (plan.dim + 2), N); }
 
+  // fn(member, elements) for each array in the worker's scratch.
+  template <class Fn>
+  static void for_arrays(const Plan<T>& plan, const Fn& fn) {
+    using Self = Backward;
+    for (auto matrix : {&Self::xt_, &Self::dxt_}) fn(matrix, plan.deep * plan.ldx);
+    for (auto slab : {&Self::v_, &Self::dv_}) fn(slab, plan.deep * plan.ld);
+    fn(&Self::hidden_, (plan.width + 1) * plan.ld);
+    for (auto row : {&Self::attention_, &Self::scaled_, &Self::ds_, &Self::spare_}) fn(row, plan.row);
+    for (auto sum : {&Self::sums, &Self::slab_sums_}) fn(sum, sums_size(plan));
+    for (auto matrix : {&Self::dx_, &Self::dx_later_}) fn(matrix, plan.fields * plan.deep);
+    fn(&Self::back_, plan.dim * (plan.width + 1));
+    fn(&Self::grad_, plan.dim);
+  }
+
   static int64_t scratch_size(const Plan<T>& plan) {
-    return 2 * plan.deep * plan.ldx + (2 * plan.deep + plan.width + 1) * plan.ld + 4 * plan.row +
-           2 * sums_size(plan) + 2 * plan.fields * plan.deep + plan.dim * (plan.width + 2);
+    int64_t size = 0;
+    for_arrays(plan, [&](auto, int64_t count) { size += count; });
+    return size;
   }
 
   Backward(const PairwiseAttentionBackward& call, const Plan<T>& plan, T* scratch)
       : call_(call), plan_(plan) {
     std::fill_n(scratch, scratch_size(plan), T{});
-    const auto take = [&](int64_t count) { return std::exchange(scratch, scratch + count); };
-    for (T** matrix : {&xt_, &dxt_}) *matrix = take(plan.deep * plan.ldx);
-    for (T** slab : {&v_, &dv_}) *slab = take(plan.deep * plan.ld);
-    hidden_ = take((plan.width + 1) * plan.ld);
-    for (T** row : {&attention_, &scaled_, &ds_, &spare_}) *row = take(plan.row);
-    for (T** sum : {&sums, &slab_sums_}) *sum = take(sums_size(plan));
-    for (T** matrix : {&dx_, &dx_later_}) *matrix = take(plan.fields * plan.deep);
-    back_ = take(plan.dim * (plan.width + 1));
-    grad_ = take(plan.dim);
+    for_arrays(plan,
+               [&](auto array, int64_t count) { this->*array = std::exchange(scratch, scratch + count); });
     transpose({back_, plan.width + 1}, {plan.weight, plan.dim}, plan.width, plan.dim);
   }
 
@@ -302,7 +310,7 @@ void backward(const PairwiseAttentionBackward& call, Runtime& runtime) {
   const int64_t size = Backward<T>::sums_size(plan), slabs = ceil_div(plan.pairs.count(), kSlabPairs);
   const int64_t block_samples =
       std::clamp<int64_t>(std::min(call.batch / 64, kSumBlock / slabs), 1, kSumBlock);
-  const Partials<T> partials(runtime, size, ceil_div(call.batch, block_samples), 1, 8);
+  const Partials<T> partials(runtime, size, ceil_div(call.batch, block_samples), Budget::whole_parts);
   const Workers workers(runtime, partials.parts(), 3 * plan.work(call.batch));
   const auto scratch = workers.scratch<T>(Backward<T>::scratch_size(plan));
   workers.deal([&](int64_t part, int64_t worker) {

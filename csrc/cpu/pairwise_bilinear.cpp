@@ -12,6 +12,8 @@
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
+constexpr int64_t kBlockSamples = 64;
+
 template <class T>
 struct Plan : Columns<T> {
   const PairwiseBilinear& call;
@@ -20,9 +22,8 @@ struct Plan : Columns<T> {
   const int64_t weight_size;  // of one pair
   const int64_t step;         // from one element of a diagonal to the next: 0 for a scalar
 
-  Plan(const PairwiseBilinear& call, int64_t elements_share)
-      : Columns<T>(call.dtype, call.batch, call.dim, true,
-                   deep_columns(call.fields * call.dim / elements_share + 1, 64 * elements_share)),
+  Plan(const PairwiseBilinear& call, int64_t block_samples)
+      : Columns<T>(call.dtype, call.batch, call.dim, true, block_samples),
         call(call),
         pairs{call.fields, call.fields, Pairs::strictly_upper},
         full(call.kernel == PairwiseBilinear::full),
@@ -73,8 +74,9 @@ FASTCTR_INLINE void for_gradient(const T* grad, int64_t dim, int64_t columns, in
 template <class T>
 void forward_blocks(const PairwiseBilinearForward& call, const Plan<T>& plan, Runtime& runtime) {
   const int64_t fields = call.fields, dim = call.dim, ld = plan.ld;
+  const int64_t spare_threads = Workers::worthwhile(runtime, plan.work()) / plan.blocks();
   const int64_t groups =
-      std::clamp<int64_t>(Workers::worthwhile(runtime, plan.work()) / plan.blocks(), 1, fields);
+      std::clamp<int64_t>(std::min(spare_threads, kLargeScratch / plan.size(fields)), 1, fields);
   const Workers workers(runtime, plan.blocks() * groups, plan.work());
   const auto xs = workers.scratch<T>(plan.size(fields + 1)), outs = workers.scratch<T>(fields * ld);
   const auto spares = plan.weight_spares(workers);
@@ -133,13 +135,13 @@ void forward_few(const PairwiseBilinearForward& call, const Plan<T>& plan, Runti
 
 template <class T>
 void forward(const PairwiseBilinearForward& call, Runtime& runtime) {
-  const Plan<T> plan(call, 1);
+  const Plan<T> plan(call, deep_columns(call.fields * call.dim, kBlockSamples));
   call.batch < kLanes<T> ? forward_few(call, plan, runtime) : forward_blocks(call, plan, runtime);
 }
 
 template <class T>
 void backward_x(const PairwiseBilinearBackward& call, Runtime& runtime) {
-  const Plan<T> plan(call, 1);
+  const Plan<T> plan(call, deep_columns(call.fields * call.dim, kBlockSamples));
   const int64_t fields = call.fields, dim = call.dim, ld = plan.ld, step = plan.step;
   const Workers workers(runtime, plan.blocks(), 2 * plan.work());
   const auto xs = workers.scratch<T>(plan.size(fields + 1)), dxs = workers.scratch<T>(plan.size(fields));
@@ -196,10 +198,11 @@ void diagonal_gradient(T* grad_w, const T* grad, const T* x_i, const T* x_j, int
 // Here x_j keeps its own layout, with the lanes along D. A scalar's gradient is the sum of a diagonal's.
 template <class T>
 void backward_weight(const PairwiseBilinearBackward& call, Runtime& runtime) {
-  const Plan<T> plan(call, 2);
+  const Plan<T> plan(call, deep_columns(call.fields * call.dim, kBlockSamples) * 2);  // it holds no dx
+
   const int64_t fields = call.fields, dim = call.dim, ld = plan.ld, wide = round_up(dim, kLanes<T>);
   const int64_t pair_rows = plan.full ? dim : 1, all_rows = plan.pairs.count() * pair_rows;
-  const Partials<T> partials(runtime, all_rows * wide, plan.blocks(), 4);
+  const Partials<T> partials(runtime, all_rows * wide, plan.blocks(), Budget::grouped, /*least_blocks=*/4);
   const int64_t groups = std::min(partials.groups_for(Workers::worthwhile(runtime, plan.work())), fields);
   const Workers workers(runtime, partials.parts() * groups, plan.work());
   const Padded<T> xs(workers, call.dtype, plan.block_samples, fields, dim);

@@ -1,10 +1,8 @@
 // out = the upper triangle of x x^T, and grad_x = (G + G^T) x with G the triangle's gradient.
 //
-// Threads split the batch. There are two ways to fill the lanes:
-//   across samples   a panel of samples is transposed into the lanes (cpu/products.h). For a small D.
-//   within a sample  the lanes lie along D, with `dots` forward and `gemm` backward. For a large D, which
-//   needs
-//                    no transposes, and for a batch too small to fill a panel.
+// Threads split the batch. For a small D, a panel of samples is transposed into the lanes (cpu/products.h).
+// For a large D, or too few samples, the lanes lie along D within a sample, with `dots` forward and `gemm`
+// backward.
 #include "api/pairwise_inner.h"
 
 #include "cpu/padded.h"

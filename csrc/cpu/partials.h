@@ -11,15 +11,18 @@
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
+// The elements of all the partial sums together, unless accuracy needs more parts. An op whose threads can
+// only take whole parts gets more than one that can also cut a part into groups.
+enum class Budget : int64_t { grouped = 4 << 20, whole_parts = 16 << 20 };
+
 template <class T>
 class Partials {
  public:
   // `size` is a multiple of kLanes. A part has `least_blocks` or more, to be worth writing and adding up.
-  // An op that has no other way to use threads asks for `least_parts`, whatever the memory.
-  Partials(Runtime& runtime, int64_t size, int64_t blocks, int64_t least_blocks, int64_t least_parts = 1)
+  Partials(Runtime& runtime, int64_t size, int64_t blocks, Budget budget, int64_t least_blocks = 1)
       : runtime_(runtime), size_(size), blocks_(blocks) {
     const int64_t affordable =
-        std::clamp(kMostElements / std::max<int64_t>(size, 1), least_parts, kMostParts);
+        std::clamp<int64_t>(static_cast<int64_t>(budget) / std::max<int64_t>(size, 1), 1, kMostParts);
     parts_ = std::max(std::min(affordable, blocks / least_blocks), ceil_div(blocks, kSumBlock));
     data_ = size ? runtime.scratch<T>(parts_ * size) : nullptr;
   }
@@ -43,7 +46,7 @@ class Partials {
   }
 
  private:
-  static constexpr int64_t kMostParts = 64, kMostElements = 4 << 20;
+  static constexpr int64_t kMostParts = 64;
 
   Runtime& runtime_;
   int64_t size_, blocks_, parts_;

@@ -278,6 +278,22 @@ FASTCTR_INLINE auto last_lanes(int64_t count) {
 // Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
 inline constexpr int64_t kSumBlock = 256;
 
+// Equal terms all round the same way, and one-hot inputs and the gradient of a mean are full of them. A sum
+// that may meet them goes in runs of kSumRun terms, and a Cascade adds up the runs.
+inline constexpr int64_t kSumRun = 16;
+
+template <class V>
+struct Cascade {
+  V settled = {}, recent = {};
+  int count = 0;
+
+  FASTCTR_INLINE void add(V run) {
+    recent += run;
+    if (++count % kSumRun == 0) settled += recent, recent = V{};
+  }
+  FASTCTR_INLINE V total() const { return settled + recent; }
+};
+
 // Lanes that add up to the sum over [0, length) of term(i), a V of the terms from i on. `length` is at least
 // a V. A ragged end is read as the last V, less the terms already counted.
 template <class V, class Term>

@@ -59,6 +59,23 @@ struct BiForward {
   }
 };
 
+// The sum of some fields, with the largest kept apart. Taking that one from the whole sum would cancel.
+template <class Real>
+struct SplitSum {
+  Real largest = 0, rest = 0;
+
+  FASTCTR_DEVICE void add(Real field) {
+    const bool larger = (field < 0 ? -field : field) > (largest < 0 ? -largest : largest);
+    rest += larger ? largest : field;
+    largest = larger ? field : largest;
+  }
+  FASTCTR_DEVICE void merge(SplitSum other) {
+    add(other.largest);
+    rest += other.rest;
+  }
+  FASTCTR_DEVICE Real without(Real field) const { return field == largest ? rest : largest + rest - field; }
+};
+
 template <class T, int Run>
 struct BiBackward {
   using Walk = FieldWalk<T, Run>;
@@ -70,14 +87,31 @@ struct BiBackward {
     Fetched<T, Run> grad;
     if (walk.fields > 0) grad.fetch(call.grad.sample<T>(walk.b) + walk.column);
     typename Walk::Values values;
-    const auto sum = walk.sum(values, call.x);
+    SplitSum<RealOf<T>> sum[Run];
+    for (int64_t first = (ceil_div(walk.fields, Walk::kRound) - 1) * Walk::kRound; first >= 0;
+         first -= Walk::kRound) {
+      walk.read(values, call.x, first);  // the last round read is the first written
+#pragma unroll
+      for (int e = 0; e < Run; ++e) {
+        SplitSum<RealOf<T>> round;
+        walk.each(first, [&](int i) { round.add(values[i][e]); });
+        sum[e].merge(round);
+      }
+    }
+#pragma unroll
+    for (int e = 0; e < Run; ++e) {
+#pragma unroll
+      for (int mask = Walk::kRunsAWarp; mask < kLanes; mask *= 2) {
+        sum[e].merge({exchange(sum[e].largest, mask), exchange(sum[e].rest, mask)});
+      }
+    }
     for (int64_t first = 0; first < walk.fields; first += Walk::kRound) {
       if (first > 0) walk.read(values, call.x, first);
       const auto to = walk.template cursor<T>(call.grad_x, first);
       walk.each(first, [&](int i) {
         Vec<RealOf<T>, Run> result;
 #pragma unroll
-        for (int e = 0; e < Run; ++e) result[e] = grad[e] * (sum[e] - values[i][e]);
+        for (int e = 0; e < Run; ++e) result[e] = grad[e] * sum[e].without(values[i][e]);
         walk.write(to.at + i * to.step, result);
       });
     }

@@ -59,10 +59,11 @@ struct FieldWalk {
     each(first, [&](int i) { values[i].fetch(from.at + i * from.step); });
   }
 
-  // The sum of all fields, in every lane of the run. `values` is left with the first round.
-  FASTCTR_DEVICE Vec<RealOf<T>, Run> sum(Values& values, const Input& x) const {
+  // The sum of all fields, in every lane of the run.
+  FASTCTR_DEVICE Vec<RealOf<T>, Run> sum(const Input& x) const {
+    Values values;
     Vec<RealOf<T>, Run> total{};
-    for (int64_t first = (ceil_div(fields, kRound) - 1) * kRound; first >= 0; first -= kRound) {
+    for (int64_t first = 0; first < fields; first += kRound) {
       Vec<RealOf<T>, Run> round{};
       read(values, x, first);
       each(first, [&](int i) {

@@ -14,8 +14,7 @@ struct SumFields {
 
   FASTCTR_DEVICE void operator()() const {
     const Walk walk(call.batch, call.fields, call.dim);
-    typename Walk::Values values;
-    const auto sum = walk.sum(values, call.x);
+    const auto sum = walk.sum(call.x);
     if (walk.leads()) walk.write(call.sum.sample<T>(walk.b) + walk.column, sum);
   }
 };

@@ -2,7 +2,8 @@
 //
 // A forward op returns its result, then whatever its backward needs. A backward op takes the incoming
 // gradient, the forward's arguments, those saved tensors and `wanted`, a flag for each tensor argument in
-// order, and returns the wanted gradients alone. fastctr/ops/_dispatch.py relies on this.
+// order, and returns the wanted gradients alone. fastctr/ops/_dispatch.py relies on this. An op's
+// Python side may add to `saved`; its binding then says what.
 //
 // The bindings are compiled once for each backend. FASTCTR_KEY is its dispatch key, and the one library built
 // with FASTCTR_SCHEMAS defines the schemas.

@@ -7,11 +7,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 from .._library import HAS_CUDA
 
@@ -20,6 +22,9 @@ ShapeRule = Callable[..., list[list[int]]]
 
 _library = torch.library.Library("fastctr", "FRAGMENT")
 _warned_devices: set[str] = set()
+_AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU).add(
+    torch._C.DispatchKey.AutocastCUDA
+)
 _is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under autograd.grad(is_grads_batched=True)
 
 
@@ -33,7 +38,10 @@ _mode = _Mode()
 
 @contextmanager
 def use_reference(enabled: bool = True) -> Iterator[None]:
-    """Run every op that this thread calls on `fastctr.reference`, and so its backward too."""
+    """Run every op that this thread calls on `fastctr.reference`, which autograd then differentiates.
+
+    A checkpoint runs its function again later: give it `context_fn=lambda: (use_reference(), use_reference())`.
+    """
     previous, _mode.reference = _mode.reference, enabled
     try:
         yield
@@ -103,6 +111,8 @@ class FusedOp:
         torch.library.register_fake(self.forward, self._fake_forward, lib=_library)
         torch.library.register_fake(self.backward, self._fake_backward, lib=_library)
         _library.impl(name, self._autograd_kernel, "Autograd")
+        for device, key in (("cpu", "AutocastCPU"), ("cuda", "AutocastCUDA")):
+            _library.impl(name, partial(self._autocast_kernel, device), key)
 
     def __call__(self, *args: Any) -> Any:
         tensors = _tensors(args)
@@ -119,7 +129,11 @@ class FusedOp:
             or (tracing and torch.onnx.is_in_onnx_export())
         ):
             return self.run_reference(args)
-        return self._result(self.forward(*args) if tracing else self._run_kernel(args, tensors))
+        if tracing or has_torch_function(
+            tensors
+        ):  # a subclass must wrap the result outside the autograd node
+            return self._result(self.forward(*args))
+        return self._result(self._run_kernel(args, tensors))
 
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
         """The tensor arguments in an autocast region of `dtype`."""
@@ -153,13 +167,21 @@ class FusedOp:
         with torch._C._AutoDispatchBelowAutograd():
             return self.forward(*args)
 
+    # These two serve calls that come straight to the dispatcher: from the compiler, or an exported module.
+
+    def _autocast_kernel(self, device: str, *args: Any) -> list[Tensor]:
+        tensors = self.cast(_tensors(args), torch.get_autocast_dtype(device))
+        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+            return self.forward(*_replace(args, iter(tensors)))
+
     def _autograd_kernel(self, *args: Any) -> list[Tensor]:
-        """Serves calls that come through the dispatcher: from the compiler, or from an exported module."""
-        if forward_ad._current_level >= 0 and any(
-            forward_ad.unpack_dual(t).tangent is not None for t in _tensors(args)
+        if torch._C._are_functorch_transforms_active() or (
+            forward_ad._current_level >= 0
+            and any(forward_ad.unpack_dual(t).tangent is not None for t in _tensors(args))
         ):
             raise NotImplementedError(
-                f"forward-mode AD works through fastctr.ops, not through {self.forward}"
+                f"torch.func and forward-mode AD do not work through {self.forward}: "
+                "call fastctr.ops, or export under fastctr.use_reference()"
             )
         return list(self._run_kernel(args, _tensors(args)))
 
@@ -207,10 +229,7 @@ class _Node(torch.autograd.Function):
 def _reference_gradients(
     op: FusedOp, args: Arguments, wanted: Sequence[bool], grads: tuple[Tensor, ...]
 ) -> Sequence[Tensor]:
-    """The wanted gradients from those of the first results, differentiable in turn.
-
-    `torch.func.vjp` keeps the arguments apart, where `autograd.grad` would count a shared tensor twice.
-    """
+    """The wanted gradients from those of the first results, differentiable in turn."""
     tensors = _tensors(args)
 
     def of_wanted(*primals: Tensor) -> tuple[Tensor, ...]:
@@ -219,4 +238,9 @@ def _reference_gradients(
         result = op.run_reference(_replace(args, merged))
         return result[: len(grads)] if op.results > 1 else (result,)
 
-    return torch.func.vjp(of_wanted, *(t for t, want in zip(tensors, wanted, strict=True) if want))[1](grads)
+    primals = [t for t, want in zip(tensors, wanted, strict=True) if want]
+    if transformed() or not torch.is_grad_enabled():
+        return torch.func.vjp(of_wanted, *primals)[1](grads)
+    # Unlike `vjp`, this works under checkpointing. Without aliases it would count a shared tensor twice.
+    aliases = [torch.ops.aten.alias(t) for t in primals]
+    return torch.autograd.grad(of_wanted(*aliases), aliases, grads, create_graph=True)

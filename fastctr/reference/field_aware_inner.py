@@ -27,7 +27,10 @@ def field_aware_inner(
         e = e * values[:, :, None, None]
     if slots is not None:
         e = torch.stack([field.sum(1) for field in e.split(list(slots), dim=1)], dim=1)
-    i, j = pair_indices(e.shape[1], e.device) if pairs is None else pairs
+    if pairs is None:
+        i, j = pair_indices(e.shape[1], e.device)
+    else:  # unlike indexing, `index_select` does not count a negative field from the end
+        i, j = (torch.arange(e.shape[1], device=e.device).index_select(0, side) for side in pairs)
     return (e[:, i, j] * e[:, j, i]).sum(2).contiguous()
 
 

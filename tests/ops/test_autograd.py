@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from fastctr import ops, reference
+from fastctr import ops, reference, use_reference
 from tests.support.accuracy import assert_agree
 from tests.support.case import draw
 from tests.support.probes import kernels_called
@@ -193,3 +193,34 @@ def _vmap_over_backward(function, *leaves):
 @each_op()
 def test_transform(device, row, config, transform):
     same_through_op_and_reference(row, draw(row, config, device=device), transform)
+
+
+@each_op()
+def test_second_order_under_checkpointing(device, row, config):
+    def penalty(function, *leaves):
+        loss = checkpoint(lambda *tensors: energy(function(*tensors)), *leaves, use_reentrant=False)
+        return torch.autograd.grad(energy(torch.autograd.grad(loss, leaves, create_graph=True)), leaves)
+
+    same_through_op_and_reference(row, draw(row, config, device=device), penalty)
+
+
+def test_checkpointing_under_use_reference(device):
+    x = torch.randn(3, 4, 5, device=device, dtype=torch.float64, requires_grad=True)
+    with use_reference():
+        result = checkpoint(
+            ops.pairwise_inner, x, use_reentrant=False, context_fn=lambda: (use_reference(), use_reference())
+        )
+    assert_agree(torch.autograd.grad(result.sum(), x), torch.autograd.grad(ops.pairwise_inner(x).sum(), x))
+
+
+def test_the_result_for_a_tensor_subclass_can_be_changed_in_place(device):
+    class Marked(torch.Tensor):
+        pass
+
+    x = torch.randn(3, 4, 5, device=device, dtype=torch.float64, requires_grad=True)
+    result = ops.bi_interaction(x.as_subclass(Marked)).relu_()
+    assert isinstance(result, Marked)
+    (grad,) = torch.autograd.grad(result.sum(), x)
+    assert_agree(
+        [grad.as_subclass(torch.Tensor)], torch.autograd.grad(reference.bi_interaction(x).relu().sum(), x)
+    )

@@ -118,6 +118,8 @@ def test_an_index_out_of_range(split, name, limit, bad):
     with pytest.raises(IndexError) as error:
         case.run(ROW.op)
     assert str(error.value) == f"field_aware_inner: {name}[1, 4] must be in [0, {limit}), got {bad}"
+    with pytest.raises(IndexError):
+        case.run(ROW.reference)
 
 
 @pytest.mark.kernel

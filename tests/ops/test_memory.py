@@ -5,6 +5,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from fastctr.bench._table import TABLE
+from tests.support.backend import use_threads
 from tests.support.case import named_tensors
 from tests.support.probes import peak_bytes
 from tests.support.shapes import ROWS, configure
@@ -51,3 +52,17 @@ def test_the_measure_sees_the_products_of_the_reference(device):
     row = TABLE["cin_layer"]
     peak, returned = peak_and_returned(row.reference, row, row.configs[0] | {"width": 1}, device)
     assert peak - returned > 160 * MB
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("cin", {"batch": 1, "fields": 16, "dim": 40_000, "layers": (32, 2)}),
+        ("factorized_inner", {"batch": 1, "fields": 2, "dim": 40_000, "width": 256}),
+        ("graph_propagate", {"batch": 288, "fields": 40, "dim": 256}),
+    ],
+)
+def test_cpu_scratch_stays_under_100_mb_for_a_vast_embedding(name, config):
+    with use_threads(2):
+        peak, returned = peak_and_returned(TABLE[name].op, TABLE[name], config, torch.device("cpu"))
+    assert peak - returned < 100e6

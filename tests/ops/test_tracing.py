@@ -160,6 +160,17 @@ def test_forward_mode_through_an_export_is_an_error_and_not_zeros(device):
     exported = torch.export.export(fastctr.nn.BiInteraction(), (x,)).module()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         exported(forward_ad.make_dual(x, x.cos()))
+    with pytest.raises(NotImplementedError, match="use_reference"):
+        torch.func.grad(lambda x: exported(x).sum())(x)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_an_export_follows_autocast(device, mode):
+    model = torch.nn.Sequential(torch.nn.Linear(5, 5), fastctr.nn.FactorizedInner(4, 6)).to(device)
+    x = torch.randn(3, 4, 5, device=device)
+    exported = torch.export.export(model, (x,)).module()
+    with mode(), torch.autocast(x.device.type, torch.bfloat16):
+        assert torch.equal(exported(x), model(x))
 
 
 @each_op()

@@ -77,6 +77,31 @@ def test_bi_interaction_does_not_cancel(backend):
         judge.check(found, label=str(variant))
 
 
+@pytest.mark.parametrize("fields", [2, 45])
+def test_bi_interaction_gives_a_dominant_field_its_gradient(device, fields):
+    """The sum of the fields less one of them has no digit left when that one dwarfs the others."""
+    x = torch.ones(3, fields, 8, device=device)
+    x[:, 1] = 1e9
+    (grad,) = torch.autograd.grad(TABLE["bi_interaction"].op(x.requires_grad_()).sum(), x)
+    assert grad[:, 1].eq(fields - 1).all()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("bi_interaction", {"batch": 4, "fields": 300, "dim": 8}),
+        ("cross", {"batch": 300_000, "features": 5, "depth": 2}),
+        ("cin_layer", {"batch": 300_000, "fields": 1, "dim": 8, "maps": 1, "width": 2, "bias": True}),
+    ],
+)
+def test_sums_of_equal_terms(backend, name, config):
+    """They all round the same way. The gradient of a mean is made of them."""
+    case = draw_for(backend, TABLE[name], config, torch.float32)
+    constant = {*case.grads, "x"} if name == "bi_interaction" else set(case.grads)
+    check_kernels(backend, [case.map(lambda key, t: torch.full_like(t, 0.1) if key in constant else t)])
+
+
 def test_factorized_inner_sums_before_it_squares(device):
     """Squaring first would give 30."""
     x, theta = torch.tensor([[[1.0, 2], [3, 4]]], device=device), torch.tensor([[1.0, -1]], device=device)
