@@ -6,6 +6,7 @@
 """
 
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -68,6 +69,18 @@ def pytest_collection_modifyitems(config, items):
     backend = config.getoption("backend")
     config.hook.pytest_deselected(items=[item for item in items if not _applies(item, backend)])
     items[:] = [item for item in items if _applies(item, backend)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A fault on a GPU fails all later calls of its process. Ending an xdist worker starts a fresh one."""
+    outcome = yield
+    if item.config.getoption("backend") == "cuda" and hasattr(item.config, "workerinput"):
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            os._exit(1)
+    return outcome
 
 
 @pytest.fixture(scope="session")

@@ -34,8 +34,9 @@ STAGES = [stage for phase in PHASES for stage in phase]
 SMALL_SHAPES = [
     "tests/ops/test_values.py::test_edge_shapes",
     "tests/ops/test_layouts.py::test_layout",
-    *("-m", "not large"),
+    *("-m", "not large and not thorough"),
 ]
+GRACE_SECONDS = 5
 LOG_LINES = 400  # of a long log, the report keeps this many from each end
 
 
@@ -52,7 +53,8 @@ class Step:
 
     def run(self, limit: float) -> None:
         start = time.monotonic()
-        environment = os.environ | {"PYTHONUNBUFFERED": "1"} | self.settings
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"  # for its ninja
+        environment = os.environ | {"PYTHONUNBUFFERED": "1", "PATH": path} | self.settings
         try:
             with tempfile.TemporaryFile("w+", errors="replace") as log:
                 process = subprocess.Popen(
@@ -78,6 +80,9 @@ def _wait(process: subprocess.Popen, limit: float) -> str:
         status = process.wait(limit)
         return f"failed with status {status}" if status else "passed"
     except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGINT)  # pytest then prints the failures so far
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_SECONDS)
         return "failed: out of time"
     finally:
         with contextlib.suppress(ProcessLookupError):

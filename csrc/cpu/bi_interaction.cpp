@@ -11,24 +11,28 @@ namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
 // Calls visit(f, t, field, the sum of the fields before it) for both vectors t of `count` fields that are
-// `step` apart, and end_run() after each kSumRun fields.
+// `stride` apart, and end_run() between runs of kSumRun fields.
 template <int N, class S, class Visit, class EndRun>
-FASTCTR_INLINE void scan(const S* x, int64_t second, int64_t count, int64_t step, const Visit& visit,
+FASTCTR_INLINE void scan(const S* x, int64_t second, int64_t count, int64_t stride, const Visit& visit,
                          const EndRun& end_run) {
   using V = Vec<Real<S>, N>;
+  V run[2] = {};
+  const auto step = [&](int64_t f, const auto& before) FASTCTR_LAMBDA {
+    unroll<2>([&](int t) FASTCTR_LAMBDA {
+      const V field = load<N>(x + f * stride + t * second);
+      visit(f, t, field, before(t));
+      run[t] += field;
+    });
+  };
+  int64_t f = 0;
+  for (; f < std::min(count, kSumRun); ++f) step(f, [&](int t) FASTCTR_LAMBDA { return run[t]; });
   Cascade<V> earlier[2];
-  for (int64_t f = 0; f < count;) {
-    const V base[2] = {earlier[0].total(), earlier[1].total()};
-    V run[2] = {};
-    for (const int64_t end = std::min(count, f + kSumRun); f < end; ++f) {
-      unroll<2>([&](int t) FASTCTR_LAMBDA {
-        const V field = load<N>(x + f * step + t * second);
-        visit(f, t, field, base[t] + run[t]);
-        run[t] += field;
-      });
-    }
-    unroll<2>([&](int t) FASTCTR_LAMBDA { earlier[t].add(run[t]); });
+  while (f < count) {
     end_run();
+    unroll<2>([&](int t) FASTCTR_LAMBDA { earlier[t].add(run[t]), run[t] = V{}; });
+    const V base[2] = {earlier[0].total(), earlier[1].total()};
+    for (const int64_t end = std::min(count, f + kSumRun); f < end; ++f)
+      step(f, [&](int t) FASTCTR_LAMBDA { return base[t] + run[t]; });
   }
 }
 
@@ -63,8 +67,9 @@ void forward(const BiInteractionForward& call, Runtime& runtime) {
           [&]() FASTCTR_LAMBDA {
             unroll<2>([&](int t) FASTCTR_LAMBDA { pairs[t].add(run[t]), run[t] = V{}; });
           });
-      unroll<2>([&](int t)
-                    FASTCTR_LAMBDA { store(call.out.sample<S>(b) + d + t * second, pairs[t].total()); });
+      unroll<2>([&](int t) FASTCTR_LAMBDA {
+        store(call.out.sample<S>(b) + d + t * second, pairs[t].total() + run[t]);
+      });
     });
   });
 }
@@ -75,27 +80,31 @@ void backward(const BiInteractionBackward& call, Runtime& runtime) {
   const Workers workers = workers_for(call, runtime);
   const auto scratch = workers.scratch<T>(call.fields * 2 * kLanes<T>);
   workers.split([&](Range batch, int64_t worker) {
-    for_each_strip<S>(
-        batch, call.dim,
-        [call, earlier = scratch[worker]]<int N>(int64_t b, int64_t d, int64_t second) FASTCTR_LAMBDA {
-          using V = Vec<T, N>;
-          const int64_t last = call.fields - 1;
-          const S *x = call.x.sample<S>(b) + d, *grad = call.grad.sample<S>(b) + d;
-          S* grad_x = call.grad_x.sample<S>(b) + d;
-          const V g[2] = {load<N>(grad), load<N>(grad + second)};
-          // The first scan goes up through memory, as the processor expects; the second finds x in the cache.
-          scan<N>(
-              x, second, call.fields, call.dim,
-              [&](int64_t f, int t, V, V before) FASTCTR_LAMBDA { store(earlier + (2 * f + t) * N, before); },
-              [] {});
-          scan<N>(
-              x + last * call.dim, second, call.fields, -call.dim,
-              [&](int64_t f, int t, V, V after) FASTCTR_LAMBDA {
-                store(grad_x + (last - f) * call.dim + t * second,
-                      g[t] * (after + load<N>(earlier + (2 * (last - f) + t) * N)));
-              },
-              [] {});
-        });
+    for_each_strip<S>(batch, call.dim,
+                      [call, earlier = scratch[worker]]<int N>(int64_t b, int64_t d, int64_t second)
+                          FASTCTR_LAMBDA {
+                            using V = Vec<T, N>;
+                            const int64_t last = call.fields - 1;
+                            const S *x = call.x.sample<S>(b) + d, *grad = call.grad.sample<S>(b) + d;
+                            S* grad_x = call.grad_x.sample<S>(b) + d;
+                            const V g[2] = {load<N>(grad), load<N>(grad + second)};
+                            // The first scan goes up through memory, as the processor expects; the second
+                            // finds x and grad_x in the cache.
+                            scan<N>(
+                                x, second, call.fields, call.dim,
+                                [&](int64_t f, int t, V, V before) FASTCTR_LAMBDA {
+                                  store(earlier + (2 * f + t) * N, before);
+                                  if (t == 0) __builtin_prefetch(grad_x + f * call.dim, 1);
+                                },
+                                [] {});
+                            scan<N>(
+                                x + last * call.dim, second, call.fields, -call.dim,
+                                [&](int64_t f, int t, V, V after) FASTCTR_LAMBDA {
+                                  store(grad_x + (last - f) * call.dim + t * second,
+                                        g[t] * (after + load<N>(earlier + (2 * (last - f) + t) * N)));
+                                },
+                                [] {});
+                          });
   });
 }
 

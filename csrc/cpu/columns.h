@@ -74,8 +74,8 @@ class Columns {
   }
 
   // Some elements of a [B,n] tensor into the first rows of a matrix, each across all the columns of its
-  // sample. `spare` is as large as the matrix, and needed only if a sample has several columns. With
-  // `factors`, a matrix of the same shape, the result is the product of the two.
+  // sample. With `factors`, a matrix of the same shape, the result is the product of the two. `spare` may be
+  // null where a column is a whole sample and there are no factors.
   void spread(T* matrix, Input tensor, Range rows, Range batch, T* spare = nullptr,
               const T* factors = nullptr) const {
     const Source source = samples(tensor, dtype_).at(batch.begin, rows.begin);

@@ -268,7 +268,7 @@ template <class S, class Read>
 void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runtime& runtime) {
   using T = Real<S>;
   constexpr int N = kWidth<typename Read::V>;
-  constexpr int64_t kSumsAhead = 4;
+  constexpr int64_t kSumsAhead = 4, kRowsAhead = 4;
   const int64_t size = round_up(call.fields * round_up(call.dim, N), kLanes<T>),
                 work = 16 * call.batch * call.pair_count * call.dim;
   const Schedule schedule(call, links, Workers::worthwhile(runtime, work), size * sizeof(T), runtime);
@@ -287,6 +287,7 @@ void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runt
           std::find_if(lookup, last + 1, [&](const auto& other) { return other.b != lookup->b; });
       const Read ahead(call, std::min(next, last)->b);
       const int64_t fetches = worth_fetching(call) ? ceil_div(call.slots, next - lookup) : 0;
+      if (fetches) prefetch(samples(call.grad, call.dtype).at(std::min(next, last)->b), 1, call.pair_count);
       for (int64_t fetched = 0; lookup < next; ++lookup) {
         prefetch({sums + lookup[std::min<int64_t>(kSumsAhead, last - lookup)].sum * size, 0}, 1, size);
         for (const int64_t end = std::min(fetched + fetches, call.slots); fetched < end; ++fetched) {
@@ -303,6 +304,10 @@ void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runt
     for (Range run{0, task.sorted.begin}; run.end < task.sorted.end; first += Schedule::sums_of(run) * size) {
       run = Schedule::run_at(call, run.end);
       if (run.size() > kSumBlock) sum_rows({first, 0}, {first, size}, Schedule::sums_of(run), size);
+      if (call.grad_columns && call.packed)
+        prefetch(Source{call.grad_columns[0], call.grad_row_stride, call.dtype}.at(
+                     call.targets[std::min(run.end + kRowsAhead, task.sorted.end - 1)]),
+                 1, call.fields * call.dim);
       if (run.size() > 1) store_row<S, N>(call, call.targets[run.begin], first);
     }
   });

@@ -6,27 +6,55 @@ namespace {
 // Twelve sums, two vectors of b and a broadcast of a fill AVX2's sixteen registers.
 constexpr int kTileRows = 6;
 
+// Up to this k, a tile is over too soon to hide a fetch or a call.
+constexpr int64_t kShortDepth = 32;
+
+// fn(i, row) down the rows with one pointer. Left to itself, the compiler keeps a pointer for each on the
+// stack.
+template <int Rows, class T, class Fn>
+FASTCTR_INLINE void for_rows(T* row, int64_t ld, const Fn& fn) {
+  unroll<Rows>([&](int i) FASTCTR_LAMBDA {
+    asm("" : "+r"(row));
+    fn(i, row);
+    row += ld;
+  });
+}
+
 // `tiles` tiles of Rows rows, one below the other, in each panel of Vectors vectors up to column n.
 template <int Rows, int Vectors, class T>
 [[gnu::noinline]] void gemm_tiles(int64_t tiles, int64_t n, int64_t k, const T* left, int64_t lda,
-                                  int64_t step, const T* b, int64_t ldb, T* out, int64_t ldc, bool add) {
+                                  int64_t stride, const T* b, int64_t ldb, T* out, int64_t ldc, bool add) {
   constexpr int N = kLanes<T>;
   for (const T* end = b + n; b < end; b += Vectors * N, out += Vectors * N) {
     const T* a = left;
     T* c = out;
     for (int64_t tile = 0; tile < tiles; ++tile, a += Rows * lda, c += Rows * ldc) {
-      unroll<Rows>([&](int i) FASTCTR_LAMBDA { __builtin_prefetch(c + i * ldc, 1); });
-      Vec<T> sum[Rows * Vectors] = {};
-#pragma GCC unroll 2
-      for (int64_t p = 0; p < k; ++p) {
+      if (k > kShortDepth)
+        for_rows<Rows>(c, ldc, [](int, T* row) FASTCTR_LAMBDA { __builtin_prefetch(row, 1); });
+      Vec<T> sum[Rows * Vectors];
+      const T *column = a, *line = b;
+      const auto step = [&](const auto& update) FASTCTR_LAMBDA {
         Vec<T> right[Vectors];
-        unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(b + p * ldb + j * N); });
+        unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(line + j * N); });
         unroll<Rows * Vectors>(
-            [&](int t) FASTCTR_LAMBDA { sum[t] += a[t / Vectors * lda + p * step] * right[t % Vectors]; });
+            [&](int t) FASTCTR_LAMBDA { update(sum[t], column[t / Vectors * lda], right[t % Vectors]); });
+        column += stride, line += ldb;
+      };
+      step([](Vec<T>& total, T u, Vec<T> v) FASTCTR_LAMBDA { total = u * v; });
+
+#pragma GCC unroll 2
+      for (int64_t p = k - 1; p > 0; --p)
+        step([](Vec<T>& total, T u, Vec<T> v) FASTCTR_LAMBDA { total += u * v; });
+      if (add) {
+        for_rows<Rows>(c, ldc, [&](int i, T* row) FASTCTR_LAMBDA {
+          unroll<Vectors>(
+              [&](int j) FASTCTR_LAMBDA { store(row + j * N, sum[i * Vectors + j] + load(row + j * N)); });
+        });
+      } else {
+        for_rows<Rows>(c, ldc, [&](int i, T* row) FASTCTR_LAMBDA {
+          unroll<Vectors>([&](int j) FASTCTR_LAMBDA { store(row + j * N, sum[i * Vectors + j]); });
+        });
       }
-      const auto cell = [&](int t) FASTCTR_LAMBDA { return c + t / Vectors * ldc + t % Vectors * N; };
-      if (add) unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { sum[t] += load(cell(t)); });
-      unroll<Rows * Vectors>([&](int t) FASTCTR_LAMBDA { store(cell(t), sum[t]); });
     }
   }
 }
@@ -82,7 +110,7 @@ void gemm(int64_t m, int64_t n, int64_t k, Strided<T> a, const T* b, int64_t ldb
           bool add) {
   const int64_t tiles = ceil_div(m, kTileRows), height = ceil_div(m, tiles), low = tiles * height - m;
   const int64_t panels = n - n % kPanel<T>,
-                group = k <= 32 ? 8 * kPanel<T> : kPanel<T>;  // of columns that stay in L1
+                group = k <= kShortDepth ? 8 * kPanel<T> : kPanel<T>;  // of columns that stay in L1
   for (int64_t p = 0; p < k; p += kSumBlock, add = true) {
     for (int64_t j = 0, columns; j < n; j += columns) {
       columns = j < panels ? std::min(group, panels - j) : kLanes<T>;

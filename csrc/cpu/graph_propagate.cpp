@@ -22,12 +22,13 @@ int64_t work_of(const GraphPropagate& call) {
 template <class T>
 class FieldMaps {
  public:
-  FieldMaps(const GraphPropagate& call, const void* weight, Runtime& runtime)
+  // `applied` is whether `apply` will be called.
+  FieldMaps(const GraphPropagate& call, const void* weight, Runtime& runtime, bool applied = true)
       : fields_(call.fields),
         dim_(call.dim),
         wide_(round_up(dim_, kLanes<T>)),
         weight_(padded_parameter<T>(runtime, weight, call.dtype, fields_ * dim_, dim_)) {
-    if (call.batch < kLanes<T>) return;  // too few samples to pay for a transpose
+    if (!applied || call.batch < kLanes<T>) return;  // too few samples to pay for a transpose
     flipped_ = runtime.scratch<T>(fields_ * dim_ * wide_);
     Workers(runtime, fields_, 4 * fields_ * dim_ * dim_).split([&](Range fields, int64_t) {
       zero(flipped_ + fields.begin * dim_ * wide_ + dim_, wide_, fields.size() * dim_, wide_ - dim_);
@@ -105,7 +106,7 @@ void backward(const GraphPropagateBackward& call, Runtime& runtime) {
   const int64_t most = std::min(call.batch, kBlockSamples), weight_size = fields * dim * wide;
   const int64_t in_at = call.grad_w_out ? weight_size : 0;  // where a partial sum has w_in's part
   const bool sends_back = call.grad_h || call.grad_w_out;
-  const FieldMaps<T> send(call, call.w_out, runtime), receive(call, call.w_in, runtime);
+  const FieldMaps<T> send(call, call.w_out, runtime), receive(call, call.w_in, runtime, /*applied=*/false);
   const Partials<T> partials(runtime, in_at + (call.grad_w_in ? weight_size : 0), ceil_div(call.batch, most),
                              Budget::whole_parts, /*least_blocks=*/3);
   const Workers workers(runtime, partials.parts(), 3 * work_of(call));

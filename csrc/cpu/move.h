@@ -51,8 +51,8 @@ inline void prefetch(Source source, int64_t rows, int64_t columns) {
   const int64_t bytes = columns * size_of(source.dtype);
   for (int64_t i = 0; i < rows; ++i) {
     const char* row = static_cast<const char*>(source.at(i).data);
-    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at, 0, 2);
-    __builtin_prefetch(row + bytes - 1, 0, 2);
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at);
+    __builtin_prefetch(row + bytes - 1);
   }
   asm volatile("");  // or GCC finds the function free of effects, and drops the call
 }

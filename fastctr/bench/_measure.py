@@ -77,7 +77,7 @@ def unless_out_of_memory(call: Callable[[], T]) -> T | None:
     except (MemoryError, torch.OutOfMemoryError):
         return None
     except RuntimeError as error:  # the CPU's allocators have no exception type of their own
-        if re.search("can't allocate memory|not enough memory|bad_alloc", str(error)):
+        if re.search("can't allocate memory|out of memory|not enough memory|bad_alloc", str(error)):
             return None
         raise
 

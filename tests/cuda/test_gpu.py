@@ -94,8 +94,8 @@ def test_tensors_on_two_devices(backend, row, config, other):
 
 def test_dense_tensors_past_two_to_the_31(backend):
     """A batch repeated until its largest tensor is that long. One test for all ops, to keep the peak low."""
-    if torch.cuda.mem_get_info()[0] < 48 << 30:
-        pytest.skip("needs 48 GB of free GPU memory")
+    if torch.cuda.mem_get_info()[0] < 28 << 30:
+        pytest.skip("needs 28 GB of free GPU memory")
     for row in ROWS:
         config = shapes.configure(row, {"batch": 64, "fields": 16, "dim": 64}, row.options[0])
         case = draw_for(backend, row, config, torch.bfloat16)
