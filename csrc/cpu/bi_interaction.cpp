@@ -78,30 +78,34 @@ template <class S>
 void backward(const BiInteractionBackward& call, Runtime& runtime) {
   using T = Real<S>;
   const Workers workers = workers_for(call, runtime);
+  const bool streams =
+      std::is_same_v<S, T> && call.dim % kLine<T> == 0 && worth_streaming<T>(call.grad_x, call.batch);
   const auto scratch = workers.scratch<T>(call.fields * 2 * kLanes<T>);
   workers.split([&](Range batch, int64_t worker) {
     for_each_strip<S>(batch, call.dim,
-                      [call, earlier = scratch[worker]]<int N>(int64_t b, int64_t d, int64_t second)
+                      [call, streams, later = scratch[worker]]<int N>(int64_t b, int64_t d, int64_t second)
                           FASTCTR_LAMBDA {
                             using V = Vec<T, N>;
                             const int64_t last = call.fields - 1;
                             const S *x = call.x.sample<S>(b) + d, *grad = call.grad.sample<S>(b) + d;
                             S* grad_x = call.grad_x.sample<S>(b) + d;
                             const V g[2] = {load<N>(grad), load<N>(grad + second)};
-                            // The first scan goes up through memory, as the processor expects; the second
-                            // finds x and grad_x in the cache.
-                            scan<N>(
-                                x, second, call.fields, call.dim,
-                                [&](int64_t f, int t, V, V before) FASTCTR_LAMBDA {
-                                  store(earlier + (2 * f + t) * N, before);
-                                  if (t == 0) __builtin_prefetch(grad_x + f * call.dim, 1);
-                                },
-                                [] {});
+                            // The processor does not foresee a scan down through memory, so that one fetches
+                            // the next sample.
+                            const S* ahead = b + 1 < call.batch ? call.x.sample<S>(b + 1) + d : x;
                             scan<N>(
                                 x + last * call.dim, second, call.fields, -call.dim,
                                 [&](int64_t f, int t, V, V after) FASTCTR_LAMBDA {
-                                  store(grad_x + (last - f) * call.dim + t * second,
-                                        g[t] * (after + load<N>(earlier + (2 * (last - f) + t) * N)));
+                                  store(later + (2 * (last - f) + t) * N, after);
+                                  if (t == 0) __builtin_prefetch(ahead + f * call.dim);
+                                },
+                                [] {});
+                            scan<N>(
+                                x, second, call.fields, call.dim,
+                                [&](int64_t f, int t, V, V before) FASTCTR_LAMBDA {
+                                  const V result = g[t] * (before + load<N>(later + (2 * f + t) * N));
+                                  S* cell = grad_x + f * call.dim + t * second;
+                                  streams ? stream(cell, result) : store(cell, result);
                                 },
                                 [] {});
                           });

@@ -66,7 +66,7 @@ class Columns {
         transpose(some, {block + size(row) + b, ld}, dim_, count);
       });
     } else if (span == 1) {
-      transpose(target, {block, ld}, rows.size(), batch.size());
+      store_flat(target, block, rows.size(), batch);
     } else {
       for (int64_t b = 0; b < batch.size(); ++b)
         copy(target.at(b).rows_of(span), {block + b * span, ld}, rows.size(), span);
@@ -100,7 +100,7 @@ class Columns {
   void pool(Output tensor, const T* matrix, Range rows, Range batch, T* spare = nullptr) const {
     const Target target = samples(tensor, dtype_).at(batch.begin, rows.begin);
     const int64_t count = rows.size(), quads = round_up(count, 4);
-    if (span == 1 && !Squares) return transpose(target, {matrix, ld}, count, batch.size());
+    if (span == 1 && !Squares) return store_flat(target, matrix, count, batch);
     with_width<kLanes<T>>(span, [=, span = span, ld = ld]<int N>() {
       for (int64_t row = 0; row < count; row += 4) {
         const T* lines[4];
@@ -135,6 +135,13 @@ class Columns {
   void load_flat(T* matrix, Source source, int64_t rows, Range batch) const {
     transpose({matrix, ld}, source, batch.size(), rows);
     zero_padding(matrix, rows, batch);
+  }
+
+  // A few samples at a time, so that their lines are finished while they are in L1.
+  void store_flat(Target target, const T* matrix, int64_t rows, Range batch) const {
+    for (int64_t b = 0; b < batch.size(); b += kLine<T>) {
+      transpose(target.at(b), {matrix + b, ld}, rows, std::min<int64_t>(kLine<T>, batch.size() - b));
+    }
   }
 
   void zero_padding(T* matrix, int64_t rows, Range batch) const {

@@ -39,7 +39,7 @@ struct Layers {
   T next_gain(T gain, T product, int64_t l) const { return gain * (1 + product) + offsets[l]; }
 };
 
-// A sample of the next block, so that its reads overlap this block's writes.
+// A later sample, so that its reads overlap the work on this one.
 void fetch_ahead(const Cross& call, Input tensor, int64_t b) {
   if (b < call.batch && call.features <= 4096) prefetch(samples(tensor, call.dtype).at(b), 1, call.features);
 }
@@ -50,24 +50,25 @@ void forward(const CrossForward& call, Runtime& runtime) {
   const int64_t count = layers.count, wide = layers.wide;
   const Workers workers(runtime, ceil_div(call.batch, kForwardSamples), call.batch * wide * (count + 1));
   const Padded<T> xs(workers, call.dtype, kForwardSamples, 1, call.features),
-      outs(workers, call.dtype, kForwardSamples, 1, call.features);
+      outs(workers, call.dtype, 1, 1, call.features, call.out, call.batch);
   const auto products = workers.scratch<T>(kForwardSamples * count);
   workers.split([&](Range blocks, int64_t worker) {
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const Range batch = block_of(call.batch, kForwardSamples, block);
       const View<const T> x = xs.read(call.x, batch, worker);
-      const View<T> out = outs.open(call.out, batch, worker);
+
       dots(batch.size(), count, wide, x.data, x.stride, layers.weights, wide, products[worker], count);
       for (int64_t b = 0; b < batch.size(); ++b) {
+        const Range one{batch.begin + b, batch.begin + b + 1};
         fetch_ahead(call, call.x, batch.end + b);
         T gain = 1;
         for (int64_t l = 0; l < count; ++l) gain = layers.next_gain(gain, products[worker][b * count + l], l);
-        for_vectors<T>(1, wide, 0,
-                       [to = out[b], from = x[b], bias = layers.prefixes + count * wide, gain](int64_t n) {
-                         store(to + n, gain * load(from + n) + load(bias + n));
-                       });
+        for_vectors<T>(
+            1, wide, 0,
+            [to = outs.open(call.out, one, worker).data, from = x[b], bias = layers.prefixes + count * wide,
+             gain](int64_t n) { store(to + n, gain * load(from + n) + load(bias + n)); });
+        outs.close(call.out, one, worker);
       }
-      outs.close(call.out, batch, worker);
     }
   });
 }
@@ -98,7 +99,8 @@ void backward(const CrossBackward& call, Runtime& runtime) {
   const Partials<T> partials(runtime, size, ceil_div(call.batch, kBackwardSamples), Budget::whole_parts);
   const Workers workers(runtime, partials.parts(), 3 * call.batch * wide * (count + 1));
   const auto stage = [&] { return Padded<T>(workers, call.dtype, kBackwardSamples, 1, call.features); };
-  const Padded<T> xs = stage(), grads = stage(), grad_xs = stage();
+  const Padded<T> xs = stage(), grads = stage(),
+                  grad_xs(workers, call.dtype, 1, 1, call.features, call.grad_x, call.batch);
   const auto smalls = workers.scratch<T>(kBackwardSamples * count + count + offsets_wide);
   const auto runs = workers.scratch<T>(size);
   T ones[kBackwardSamples];
@@ -117,7 +119,7 @@ void backward(const CrossBackward& call, Runtime& runtime) {
         if (done >= kSumRun && done % kSumRun == 0) std::fill_n(partial, size, T{});
         const Range batch = block_of(call.batch, kBackwardSamples, block);
         const View<const T> x = xs.read(call.x, batch, worker), grad = grads.read(call.grad, batch, worker);
-        const View<T> grad_x = call.grad_x ? grad_xs.open(call.grad_x, batch, worker) : View<T>{};
+
         dots(batch.size(), count, wide, x.data, x.stride, layers.weights, wide, products, count);
         std::fill_n(grad_offsets, offsets_wide, T{});
         for (int64_t b = 0; b < batch.size(); ++b) {
@@ -128,9 +130,12 @@ void backward(const CrossBackward& call, Runtime& runtime) {
             grad_offsets[l] += grad_gain;
             grad_gain *= 1 + std::exchange(product[l], grad_gain * gains[l]);
           }
-          if (call.grad_x) combine(grad_x[b], gain, grad[b], product, layers);
+          if (!call.grad_x) continue;
+          const Range one{batch.begin + b, batch.begin + b + 1};
+          combine(grad_xs.open(call.grad_x, one, worker).data, gain, grad[b], product, layers);
+          fetch_ahead(call, call.grad, one.end + 1);
+          grad_xs.close(call.grad_x, one, worker);
         }
-        if (call.grad_x) grad_xs.close(call.grad_x, batch, worker);
         if (call.grad_weights)
           gemm(count, wide, batch.size(), transposed<T>(products, count), x.data, x.stride, partial, wide,
                true);

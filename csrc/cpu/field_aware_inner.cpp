@@ -198,7 +198,7 @@ void store_row(const FieldAwareInnerBackward& call, int64_t row, const Real<S>* 
 // needs no memory of its own. Any other has a sum for each kSumBlock of its lookups, and a task ends when
 // those fill its share of kSumBytes.
 struct Schedule {
-  static constexpr int64_t kSumBytes = 32 << 20;
+  static constexpr int64_t kSumBytes = 8 << 20;
 
   struct Lookup {
     int64_t b;

@@ -82,7 +82,7 @@ void forward(const GraphPropagateForward& call, Runtime& runtime) {
   const FieldMaps<T> send(call, call.w_out, runtime), receive(call, call.w_in, runtime);
   const Workers workers(runtime, ceil_div(call.batch, most), work_of(call));
   const Padded<T> hs(workers, call.dtype, most, fields, call.dim),
-      outs(workers, call.dtype, most, fields, call.dim);
+      outs(workers, call.dtype, most, fields, call.dim, call.out, call.batch);
   const auto blocks = workers.scratch<T>(2 * most * stride),
              spares = workers.scratch<T>(spare_for<T>(call.dtype, fields * fields));
   workers.deal([&](int64_t block, int64_t worker) {
@@ -111,7 +111,8 @@ void backward(const GraphPropagateBackward& call, Runtime& runtime) {
                              Budget::whole_parts, /*least_blocks=*/3);
   const Workers workers(runtime, partials.parts(), 3 * work_of(call));
   const auto stage = [&] { return Padded<T>(workers, call.dtype, most, fields, dim); };
-  const Padded<T> hs = stage(), grads = stage(), grad_hs = stage();
+  const Padded<T> hs = stage(), grads = stage(),
+                  grad_hs(workers, call.dtype, most, fields, dim, call.grad_h, call.batch);
   const auto blocks = workers.scratch<T>(3 * most * stride),
              spares = workers.scratch<T>(spare_for<T>(call.dtype, fields * fields));
   const auto squares = workers.scratch<T>(call.grad_adjacency ? (dim + fields) * fields_wide : 0);

@@ -119,9 +119,10 @@ class Workers {
  private:
   template <class Fn>
   void launch(Fn fn) const {
-    if (count_ == 1) return fn(0);
+    if (count_ == 1) return fn(0), finish_streaming();
     const Runtime::Job job = [](int64_t begin, int64_t end, void* context) {
       for (int64_t worker = begin; worker < end; ++worker) (*static_cast<Fn*>(context))(worker);
+      finish_streaming();
     };
     runtime_.parallel_for(count_, job, &fn);
   }

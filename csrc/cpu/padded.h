@@ -28,6 +28,17 @@ class Padded {
         in_place_(dtype == kDType<T> && columns == wide_),
         copies_(workers.scratch<T>(in_place_ ? 0 : samples * rows * wide_)) {}
 
+  // The same for an output, with all its samples. A large one is computed in the copy and streamed from
+  // there.
+  Padded(const Workers& workers, DType dtype, int64_t samples, int64_t rows, int64_t columns, Output tensor,
+         int64_t batch)
+      : Padded(workers, dtype, samples, rows, columns) {
+    streams_ = in_place_ && worth_streaming<T>(tensor, batch);
+    if (!streams_) return;
+    in_place_ = false;
+    copies_ = workers.scratch<T>(samples * rows * wide_);
+  }
+
   // The padding is zeros.
   View<const T> read(Input tensor, Range batch, int64_t worker) const {
     if (in_place_) return {tensor.sample<T>(batch.begin), tensor.stride};
@@ -46,6 +57,14 @@ class Padded {
 
   void close(Output tensor, Range batch, int64_t worker) const {
     if (in_place_) return;
+    if (streams_) {
+      const T* from = copies_[worker];
+      for (int64_t b = batch.begin; b < batch.end; ++b, from += rows_ * wide_) {
+        for_vectors<T>(1, rows_ * wide_, 0,
+                       [from, to = tensor.sample<T>(b)](int64_t at) { stream(to + at, load(from + at)); });
+      }
+      return;
+    }
     for_runs(samples(tensor, dtype_), batch, [&](Target run, int64_t b, int64_t rows) {
       copy(run, {copies_[worker] + b * rows_ * wide_, wide_}, rows, columns_);
     });
@@ -62,7 +81,7 @@ class Padded {
 
   DType dtype_;
   int64_t rows_, columns_, wide_;
-  bool in_place_;
+  bool in_place_, streams_ = false;
   PerWorker<T> copies_;
 };
 

@@ -90,6 +90,7 @@ void forward_within(const PairwiseInnerForward& call, Runtime& runtime) {
       const Target out = samples(call.out, call.dtype).at(b);
       for (int64_t i = 0; pairs.first(i) < fields; i += kDotRows) {
         const int64_t rows = std::min<int64_t>(kDotRows, fields - pairs.first(i)), j = pairs.first(i);
+        if (b + 1 < batch.end) prefetch(samples(call.x, call.dtype).at(b + 1, i * dim), 1, rows * dim);
         dots(rows, fields - j, dim, x + i * dim, dim, x + j * dim, dim, strip + j, fields);
         for (int64_t r = 0; r < rows; ++r) {
           copy(out.at(0, pairs.start(i + r)), {strip + r * fields + j + r, 0}, 1, fields - j - r);
@@ -130,7 +131,8 @@ void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
   const int64_t packed_size = pairs.count() + kLanes<T>;
   const Workers workers(runtime, call.batch, work_of(call));
   const auto squares = workers.scratch<T>(square_size), packeds = workers.scratch<T>(packed_size);
-  const Padded<T> xs(workers, call.dtype, 1, fields, dim), grad_xs(workers, call.dtype, 1, fields, dim);
+  const Padded<T> xs(workers, call.dtype, 1, fields, dim),
+      grad_xs(workers, call.dtype, 1, fields, dim, call.grad_x, call.batch);
   workers.split([&](Range batch, int64_t worker) {
     T *square = squares[worker], *packed = packeds[worker];
     std::fill_n(square, square_size, T{});
@@ -138,9 +140,17 @@ void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
     for (int64_t b = batch.begin; b < batch.end; ++b) {
       const Range one{b, b + 1};
       copy({packed, 0}, samples(call.grad, call.dtype).at(b), 1, pairs.count());
+      if (b + 1 < batch.end) prefetch(samples(call.grad, call.dtype).at(b + 1), 1, pairs.count());
       symmetrise(pairs, packed, square, ld);
-      gemm<T>(fields, wide, fields, {square, ld}, xs.read(call.x, one, worker).data, wide,
-              grad_xs.open(call.grad_x, one, worker).data, wide);
+      const T* x = xs.read(call.x, one, worker).data;
+      T* grad_x = grad_xs.open(call.grad_x, one, worker).data;
+      // A panel at a time, each with a share of the next sample's reads.
+      for (int64_t panel = 0, panels = ceil_div(wide, kPanel<T>); panel < panels; ++panel) {
+        const Range columns = block_of(wide, kPanel<T>, panel), ahead = share(fields * dim, panels, panel);
+        if (b + 1 < batch.end) prefetch(samples(call.x, call.dtype).at(b + 1, ahead.begin), 1, ahead.size());
+        gemm<T>(fields, columns.size(), fields, {square, ld}, x + columns.begin, wide, grad_x + columns.begin,
+                wide);
+      }
       grad_xs.close(call.grad_x, one, worker);
     }
   });

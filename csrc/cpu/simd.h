@@ -210,6 +210,40 @@ FASTCTR_INLINE void store(S* target, V v) {
   }
 }
 
+// Whether an output is better written past the caches. A large one would not stay there, and each of its
+// lines would be read first only to be overwritten. Its samples must be whole, aligned vectors of T.
+template <class T>
+bool worth_streaming([[maybe_unused]] Output tensor, [[maybe_unused]] int64_t batch) {
+#ifdef __AVX2__
+  const auto bytes = static_cast<uintptr_t>(tensor.stride) * sizeof(T);
+  return tensor && batch * bytes >= (4 << 20) &&
+         (reinterpret_cast<uintptr_t>(tensor.data) | bytes) % kVectorBytes == 0;
+#else
+  return false;
+#endif
+}
+
+// A store past the caches, to an aligned address. `finish_streaming` must come before another thread reads
+// it.
+template <class S, class V>
+FASTCTR_INLINE void stream(S* target, V v) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(S) * kWidth<V> == 64)
+    return _mm512_stream_ps(reinterpret_cast<float*>(target), bits_as<__m512>(v));
+#endif
+#ifdef __AVX2__
+  if constexpr (std::is_floating_point_v<S> && sizeof(V) == 32)
+    return _mm256_stream_ps(reinterpret_cast<float*>(target), bits_as<__m256>(v));
+#endif
+  store(target, v);
+}
+
+inline void finish_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 // Lane i of the result, of N lanes, is lane index(i) of a followed by b.
 template <int N, class V, class Index>
 FASTCTR_INLINE Vec<Element<V>, N> shuffle(V a, V b, Index) {
