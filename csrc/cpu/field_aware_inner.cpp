@@ -6,6 +6,7 @@
 // summed in one order and written once. Where each field has its own range of ids, that is a split by field.
 #include "api/field_aware_inner.h"
 
+#include <functional>
 #include <numeric>
 #include <stdexcept>
 #include <string>
@@ -43,8 +44,8 @@ const int64_t* checked_pairs(const FieldAwareInner& call, Runtime& runtime) {
   return pairs;
 }
 
-// Reads the vectors of one sample, N elements at a time. Plain means one slot a field and no values.
-template <class S, int N, bool Plain>
+// Reads the vectors of one sample, N elements at a time.
+template <class S, int N>
 struct Reader {
   using V = Vec<Real<S>, N>;
 
@@ -63,13 +64,10 @@ struct Reader {
   FASTCTR_INLINE const S* address(int64_t slot, int64_t j) const {
     return static_cast<const S*>(columns[j]) + ids[slot] * row_stride;
   }
-  FASTCTR_INLINE Real<S> value(int64_t slot) const {
-    return !Plain && values ? load<1>(values + slot)[0] : 1;
-  }
+  FASTCTR_INLINE Real<S> value(int64_t slot) const { return values ? load<1>(values + slot)[0] : 1; }
 
   // e[i][j], from element d on.
   FASTCTR_INLINE V operator()(int64_t i, int64_t j, int64_t d) const {
-    if constexpr (Plain) return load<N>(address(i, j) + d);
     V sum = {};
     for (int64_t slot = starts[i]; slot < starts[i + 1]; ++slot)
       sum += value(slot) * load<N>(address(slot, j) + d);
@@ -77,15 +75,17 @@ struct Reader {
   }
 };
 
-// Calls fn.operator()<Reader>() with the Reader that suits the call.
+// Calls fn.operator()<Reader>() with the widest Reader that D allows.
 template <class S, class Fn>
 void with_reader(const FieldAwareInner& call, const Fn& fn) {
-  if (call.dim < 4) return fn.template operator()<Reader<S, 1, false>>();
-  with_width<std::max(4, kLanes<Real<S>>), 4>(call.dim, [&]<int N>() {
-    if (call.slots == call.fields && !call.values) return fn.template operator()<Reader<S, N, true>>();
-    fn.template operator()<Reader<S, N, false>>();
-  });
+  if (call.dim < 4) return fn.template operator()<Reader<S, 1>>();
+  with_width<std::max(4, kLanes<Real<S>>), 4>(call.dim,
+                                              [&]<int N>() { fn.template operator()<Reader<S, N>>(); });
 }
+
+// All pairs, and one slot a field. Loops can then count where they would look up, which at a small D is most
+// of their work.
+bool is_plain(const FieldAwareInner& call) { return !call.pairs && call.slots == call.fields; }
 
 // Whether whole runs of a row are worth fetching ahead: they are in one piece, and the pairs use most of
 // them.
@@ -94,8 +94,40 @@ bool worth_fetching(const FieldAwareInner& call) {
 }
 
 template <class S, class Read>
-void forward_sample(const FieldAwareInnerForward& call, const int64_t* pairs, int64_t b, int64_t next,
-                    Real<S>* out) {
+void forward_plain(const FieldAwareInnerForward& call, int64_t b, int64_t next, Real<S>* out) {
+  using V = typename Read::V;
+  constexpr int N = kWidth<V>;
+  const Read e(call, b), ahead(call, next);
+  const int64_t fields = call.fields, dim = call.dim;
+  for (int64_t i = 0; i < fields; out += fields - ++i) {
+    if (call.packed) prefetch({ahead.address(i, 0), 0, call.dtype}, 1, fields * dim);
+    const S* column = static_cast<const S*>(e.columns[i]);
+    const int64_t row = e.ids[i] * e.row_stride;
+    // Four pairs from j on. Past the last field they repeat it, and spill into the next row's results.
+    const auto four = [&](int64_t j, const auto& field, const auto& over_dim) FASTCTR_LAMBDA {
+      V sum[4];
+      unroll<4>([&](int q) FASTCTR_LAMBDA {
+        const S *u = static_cast<const S*>(e.columns[field(j + q)]) + row,
+                *v = column + e.ids[field(j + q)] * e.row_stride;
+        sum[q] = over_dim([&](int64_t d) FASTCTR_LAMBDA { return load<N>(u + d) * load<N>(v + d); });
+      });
+      store(out + j - i - 1, sum_lanes(sum[0], sum[1], sum[2], sum[3]));
+    };
+    int64_t j = i + 1;
+    for (; dim == N && j + 4 <= fields; j += 4)
+      four(j, std::identity{}, [](const auto& term) FASTCTR_LAMBDA { return term(0); });
+    for (; j < fields; j += 4) {
+      four(
+          j, [&](int64_t k) { return std::min(k, fields - 1); },
+          [&](const auto& term) FASTCTR_LAMBDA { return lane_sums<V>(dim, term); });
+    }
+    for (j = i + 1; e.values && j < fields; ++j) out[j - i - 1] *= e.value(i) * e.value(j);
+  }
+}
+
+template <class S, class Read>
+void forward_any(const FieldAwareInnerForward& call, const int64_t* pairs, int64_t b, int64_t next,
+                 Real<S>* out) {
   using V = typename Read::V;
   const Read e(call, b), ahead(call, next);
   const int64_t count = call.pair_count, dim = call.dim;
@@ -117,11 +149,13 @@ template <class S>
 void forward(const FieldAwareInnerForward& call, Runtime& runtime) {
   const int64_t* pairs = checked_pairs(call, runtime);
   const Workers workers(runtime, call.batch, 8 * call.batch * call.pair_count * call.dim);
-  const auto outs = workers.scratch<Real<S>>(round_up(call.pair_count, 4));
+  const auto outs = workers.scratch<Real<S>>(call.pair_count + 3);
   workers.split([&](Range batch, int64_t worker) {
     for (int64_t b = batch.begin; b < batch.end; ++b) {
       with_reader<S>(call, [&]<class Read>() {
-        forward_sample<S, Read>(call, pairs, b, std::min(b + 1, batch.end - 1), outs[worker]);
+        const int64_t next = std::min(b + 1, batch.end - 1);
+        is_plain(call) ? forward_plain<S, Read>(call, b, next, outs[worker])
+                       : forward_any<S, Read>(call, pairs, b, next, outs[worker]);
       });
       copy(samples(call.out, call.dtype).at(b), {outs[worker], 0}, 1, call.pair_count);
     }
@@ -167,10 +201,25 @@ void backward_lookup(const FieldAwareInnerBackward& call, const Links& links, in
   for (int64_t place = 0; call.grad_columns && place < wide; place += N) {
     const int64_t d = std::min(place, dim - N);
     const Real<S> value = e.value(slot);
-    for (const Links::Link* link = begin; link < end; ++link) {
-      Real<S>* sum = sums + link->field * wide + place;
-      store(sum, load<N>(sum) + value * load<1>(grad + link->pair)[0] * e(link->field, i, d));
+    const auto add = [&](int64_t j, int64_t pair, V other) FASTCTR_LAMBDA {
+      store(sums + j * wide + place,
+            load<N>(sums + j * wide + place) + value * load<1>(grad + pair)[0] * other);
+    };
+    if (!is_plain(call)) {
+      for (const Links::Link* link = begin; link < end; ++link)
+        add(link->field, link->pair, e(link->field, i, d));
+      continue;
     }
+    const auto all_pairs = [&, fields = call.fields, column = static_cast<const S*>(e.columns[i]) + d](
+                               const auto& scale) FASTCTR_LAMBDA {
+      const auto other = [&](int64_t j)
+                             FASTCTR_LAMBDA { return scale(j) * load<N>(column + e.ids[j] * e.row_stride); };
+      int64_t pair = i - 1;
+      for (int64_t j = 0; j < i; pair += fields - 2 - j++) add(j, pair, other(j));
+      for (int64_t j = i + 1; j < fields; ++j) add(j, ++pair, other(j));
+    };
+    e.values ? all_pairs([&](int64_t j) { return e.value(j); })
+             : all_pairs([](int64_t) { return Real<S>{1}; });
   }
   if (!call.grad_values) return;
   V sum = {};

@@ -30,15 +30,29 @@ FASTCTR_INLINE Vec<Real<S>, N> load_quads(const S* source, int64_t ld) {
 // In blocks of N x 4. The loads put each quad in its final group of lanes, which leaves only the cheap
 // shuffles within groups.
 template <int N, class D, class S>
-void transpose_blocks(D* to, int64_t to_ld, const S* from, int64_t from_ld, int64_t rows, int64_t columns) {
+[[gnu::noinline]] void transpose_blocks(D* to, int64_t to_ld, const S* from, int64_t from_ld, int64_t rows,
+                                        int64_t columns) {
   cover<N>(rows, [&](int64_t i) FASTCTR_LAMBDA {
-    cover<4>(columns, [&](int64_t j) FASTCTR_LAMBDA {
+    const auto block = [&](D* target, const S* source) FASTCTR_LAMBDA {
+      asm("" : "+r"(target), "+r"(source));  // or the compiler keeps a pointer for each row, on the stack
       Vec<Real<S>, N> v[4];
-      unroll<4>([&](int q) FASTCTR_LAMBDA { v[q] = load_quads<N>(from + (i + q) * from_ld + j, from_ld); });
+      unroll<4>([&](int q) FASTCTR_LAMBDA { v[q] = load_quads<N>(source + q * from_ld, from_ld); });
       transpose_quads(v);
-      unroll<4>([&](int q) FASTCTR_LAMBDA { store(to + (j + q) * to_ld + i, v[q]); });
-    });
+      unroll<4>([&](int q) FASTCTR_LAMBDA { store(target + q * to_ld, v[q]); });
+    };
+    for (int64_t j = 0; j + 4 <= columns; j += 4) block(to + j * to_ld + i, from + i * from_ld + j);
+    if (columns % 4) block(to + (columns - 4) * to_ld + i, from + i * from_ld + columns - 4);
   });
+}
+
+template <int N, class D, class S>
+[[gnu::noinline]] void copy_rows(D* to, int64_t to_ld, const S* from, int64_t from_ld, int64_t rows,
+                                 int64_t columns) {
+  const int64_t last = columns - N;
+  for (; rows > 0; --rows, to += to_ld, from += from_ld) {
+    for (int64_t j = 0; j < last; j += N) store(to + j, load<N>(from + j));
+    store(to + last, load<N>(from + last));
+  }
 }
 
 // Two vectors of columns, which may overlap, summed down the rows.
@@ -59,13 +73,8 @@ FASTCTR_INLINE void sum_strip(D* to, const S* from, int64_t ld, int64_t rows, in
 
 void copy(Target target, Source source, int64_t rows, int64_t columns) {
   with_pointers(target, source, [=]<class D, class S>(D* to, const S* from) {
-    with_width<kLanes<Real<S>>>(columns, [=]<int N>() {
-      for (int64_t i = 0; i < rows; ++i) {
-        cover<N>(columns, [=](int64_t j) FASTCTR_LAMBDA {
-          store(to + i * target.ld + j, load<N>(from + i * source.ld + j));
-        });
-      }
-    });
+    with_width<kLanes<Real<S>>>(
+        columns, [=]<int N>() { copy_rows<N>(to, target.ld, from, source.ld, rows, columns); });
   });
 }
 

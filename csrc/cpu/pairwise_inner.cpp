@@ -103,23 +103,25 @@ void forward_within(const PairwiseInnerForward& call, Runtime& runtime) {
 // Writes G + G^T, with rows `ld` apart, from the packed triangle. `ld` leaves four columns to spare, there
 // are four rows to spare, and a vector past the end of `packed` can be read.
 template <class T>
-void symmetrise(const Pairs& pairs, const T* packed, T* square, int64_t ld) {
+[[gnu::noinline]] void symmetrise(const Pairs pairs, const T* packed, T* square, int64_t ld) {
   const int64_t n = pairs.fields;
-  for (int64_t i = 0; i < n; ++i) {
-    const T* row = packed + pairs.start(i) - pairs.first(i);
-    for (int64_t j = pairs.first(i); j < n; j += kLanes<T>) store(square + i * ld + j, load(row + j));
-    square[i * ld + i] = pairs.shape == Pairs::upper ? 2 * row[i] : 0;
+  const int64_t skip = pairs.first(0);
+  for (int64_t i = 0; i < n; packed += n - skip - i++) {
+    T* row = square + i * ld + i;
+    for (int64_t j = 0; j < n - skip - i; j += kLanes<T>) store(row + skip + j, load(packed + j));
+    *row = skip ? 0 : 2 * *packed;
   }
   for (int64_t i = 0; i < n; i += 4) {
-    for (int64_t j = i; j < n; j += 4) {
+    const auto flip = [=](int64_t j, const auto& merge) FASTCTR_LAMBDA {
       Vec<T, 4> block[4];
       unroll<4>([&](int q) FASTCTR_LAMBDA { block[q] = load<4>(square + (i + q) * ld + j); });
       transpose_quads(block);
-      unroll<4>([&](int q) FASTCTR_LAMBDA {
-        T* cell = square + (j + q) * ld + i;
-        store(cell, i < j ? block[q] : Vec<T, 4>{0, 1, 2, 3} < static_cast<T>(q) ? block[q] : load<4>(cell));
-      });
-    }
+      unroll<4>([&](int q) FASTCTR_LAMBDA { merge(square + (j + q) * ld + i, block[q], q); });
+    };
+    flip(i, [](T* cell, Vec<T, 4> v, T q)
+                FASTCTR_LAMBDA { store(cell, Vec<T, 4>{0, 1, 2, 3} < q ? v : load<4>(cell)); });
+    for (int64_t j = i + 4; j < n; j += 4)
+      flip(j, [](T* cell, Vec<T, 4> v, int) FASTCTR_LAMBDA { store(cell, v); });
   }
 }
 
