@@ -141,7 +141,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--report", type=Path, default=ROOT / "build/gpu-check.md", help="default: build/gpu-check.md"
     )
-    parser.add_argument("--bench", default="", help="more options for the benchmark, as in --bench=--compile")
+    parser.add_argument(
+        "--bench", default="--quick", help="options for the benchmark, as in --bench=--compile"
+    )
     parser.add_argument("--patience", type=float, default=1, help="multiplies the stages' time limits")
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses the commands"

@@ -106,7 +106,8 @@ void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& r
   const T* z = transposed_products(plan, runtime);
   const Source weight = plan.weight(runtime);
   const Workers workers(runtime, tiles, (columns + 1) * call.out_maps * terms);
-  const auto spares = workers.scratch<T>(spare_for<T>(call.dtype, kMaps * terms));
+  const bool one_row = columns == 1 && terms >= kLanes<T>;
+  const auto spares = workers.scratch<T>(one_row ? 0 : spare_for<T>(call.dtype, kMaps * terms));
   T* y = runtime.scratch<T>(call.out_maps * plan.ld);
   const Epilogue<T> finish(call, plan, runtime, workers);
 
@@ -116,8 +117,12 @@ void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& r
     for (int64_t h = maps.begin; h < maps.end; h += kMaps) {
       const int64_t count = std::min(kMaps, maps.end - h);
       T tile[kPanel<T> * kMaps];
-      dots(columns, count, terms, z, terms, as_real(weight.at(h), count * terms, spares[worker]), terms, tile,
-           kMaps);
+      if (one_row) {
+        row_dots(count, terms, z, weight.at(h), tile);
+      } else {
+        dots(columns, count, terms, z, terms, as_real(weight.at(h), count * terms, spares[worker]), terms,
+             tile, kMaps);
+      }
       transpose({y + h * plan.ld, plan.ld}, {tile, kMaps}, columns, count);
     }
     finish(y + maps.begin * plan.ld, maps, batch, worker);

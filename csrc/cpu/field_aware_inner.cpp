@@ -247,7 +247,7 @@ void store_row(const FieldAwareInnerBackward& call, int64_t row, const Real<S>* 
 // needs no memory of its own. Any other has a sum for each kSumBlock of its lookups, and a task ends when
 // those fill its share of kSumBytes.
 struct Schedule {
-  static constexpr int64_t kSumBytes = 8 << 20;
+  static constexpr int64_t kSumBytes = 14 << 20;
 
   struct Lookup {
     int64_t b;
@@ -336,7 +336,6 @@ void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runt
           std::find_if(lookup, last + 1, [&](const auto& other) { return other.b != lookup->b; });
       const Read ahead(call, std::min(next, last)->b);
       const int64_t fetches = worth_fetching(call) ? ceil_div(call.slots, next - lookup) : 0;
-      if (fetches) prefetch(samples(call.grad, call.dtype).at(std::min(next, last)->b), 1, call.pair_count);
       for (int64_t fetched = 0; lookup < next; ++lookup) {
         prefetch({sums + lookup[std::min<int64_t>(kSumsAhead, last - lookup)].sum * size, 0}, 1, size);
         for (const int64_t end = std::min(fetched + fetches, call.slots); fetched < end; ++fetched) {

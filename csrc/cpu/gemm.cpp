@@ -61,8 +61,8 @@ template <int Rows, int Vectors, class T>
 
 // Rows x n dot products, Rows x 4 at a time, over k >= N. A ragged end is read as the last N elements, with
 // those already counted set to zero. A ragged last tile overlaps the one before it, or repeats a row of b.
-template <int Rows, int N, class T>
-[[gnu::noinline]] void dot_rows(int64_t n, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c,
+template <int Rows, int N, class T, class S>
+[[gnu::noinline]] void dot_rows(int64_t n, int64_t k, const T* a, int64_t lda, const S* b, int64_t ldb, T* c,
                                 int64_t ldc) {
   using V = Vec<T, N>;
   const auto fresh = last_lanes<V>(k % N);
@@ -71,7 +71,7 @@ template <int Rows, int N, class T>
   unroll<4>([&](int q) FASTCTR_LAMBDA { row[q] = std::min<int64_t>(q, n - 1) * ldb; });
 
   cover<4>(std::max<int64_t>(n, 4), [&](int64_t j) FASTCTR_LAMBDA {
-    const T* right = b + j * ldb;
+    const S* right = b + j * ldb;
     Vec<T, 4> total[Rows] = {};
     for (int64_t first = 0; first < k; first += kSumBlock * N) {
       V sum[Rows * 4] = {};
@@ -85,9 +85,9 @@ template <int Rows, int N, class T>
       };
       const int64_t end = std::min(whole, first + kSumBlock * N);
       if (first == 0 && whole < k)
-        step([&](const T* v) FASTCTR_LAMBDA { return fresh ? load<N>(v + k - N) : V{}; });
+        step([&](const auto* v) FASTCTR_LAMBDA { return fresh ? load<N>(v + k - N) : V{}; });
       for (int64_t p = first; p < end; p += N)
-        step([&](const T* v) FASTCTR_LAMBDA { return load<N>(v + p); });
+        step([&](const auto* v) FASTCTR_LAMBDA { return load<N>(v + p); });
       unroll<Rows>([&](int i) FASTCTR_LAMBDA {
         total[i] += sum_lanes(sum[i * 4], sum[i * 4 + 1], sum[i * 4 + 2], sum[i * 4 + 3]);
       });
@@ -140,6 +140,16 @@ void dots(int64_t m, int64_t n, int64_t k, const T* a, int64_t lda, const T* b, 
   });
 }
 
+template <class T>
+void row_dots(int64_t n, int64_t k, const T* a, Source b, T* c) {
+  with_dtype(b.dtype, [&]<class S>() {
+    if constexpr (std::is_same_v<Real<S>, T>)
+      dot_rows<1, kLanes<T>>(n, k, a, 0, static_cast<const S*>(b.data), b.ld, c, 0);
+  });
+}
+
+template decltype(row_dots<float>) row_dots<float>;
+template decltype(row_dots<double>) row_dots<double>;
 template decltype(gemm<float>) gemm<float>;
 template decltype(gemm<double>) gemm<double>;
 template decltype(dots<float>) dots<float>;

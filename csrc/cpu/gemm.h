@@ -2,7 +2,7 @@
 // expect the caller to hand them blocks that fit the cache.
 #pragma once
 
-#include "cpu/kernel.h"
+#include "cpu/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
@@ -32,6 +32,10 @@ void gemm(int64_t m, int64_t n, int64_t k, Strided<T> a, const T* b, int64_t ldb
 template <class T>
 void dots(int64_t m, int64_t n, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c,
           int64_t ldc);
+
+// The same for one row of a, with k at least kLanes, and b read in whatever dtype it is stored.
+template <class T>
+void row_dots(int64_t n, int64_t k, const T* a, Source b, T* c);
 
 // The rows of a that `dots` takes at a time.
 inline constexpr int kDotRows = 3;

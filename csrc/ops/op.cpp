@@ -151,7 +151,8 @@ Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(rank, sizes, strides.data(), dtype, device_type_, device_index_, &handle) !=
       AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error(name_ + (": " + device_name(lead_)) + " is out of memory, or had failed earlier");
+    throw std::runtime_error(name_ + (": " + device_name(lead_)) +
+                             " is out of memory, or had failed earlier");
   }
   Tensor tensor(handle);
   if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());

@@ -40,7 +40,8 @@ _mode = _Mode()
 def use_reference(enabled: bool = True) -> Iterator[None]:
     """Run every op that this thread calls on `fastctr.reference`, which autograd then differentiates.
 
-    A checkpoint runs its function again later: give it `context_fn=lambda: (use_reference(), use_reference())`.
+    A checkpoint runs its function again later, so give it
+    `context_fn=lambda: (use_reference(), use_reference())`.
     """
     previous, _mode.reference = _mode.reference, enabled
     try:
