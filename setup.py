@@ -33,7 +33,8 @@ if os.environ.get("FASTCTR_SANITIZE") == "1":  # for `make sanitize`
     BINDING += [*SANITIZE, "-O0"]
     # In unrolled tiles these checks take five times as long to compile, and ASan sees the access anyway.
     COSTLY = ["-fno-sanitize=pointer-overflow,object-size,null", "-fno-sanitize-address-use-after-scope"]
-    KERNEL += [*SANITIZE, *COSTLY, "-O1"]
+    OUT_OF_LINE = "--param=asan-instrumentation-with-call-threshold=0"  # halves the compile time
+    KERNEL += [*SANITIZE, *COSTLY, OUT_OF_LINE, "-Og"]
 
 
 def sources(pattern: str) -> list[str]:

@@ -65,6 +65,14 @@ def test_cin_layer_of_x_with_itself(backend, sizes, dtype):
     check_kernels(backend, [replace(case, row=stand_in)])
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_cin_layer_on_the_middle_tile_of_maps(backend, dtype):
+    """On a GPU each dtype has its own kernels for 33 to 64 maps, and the edge shapes only sample dtypes."""
+    row = TABLE["cin_layer"]
+    config = shapes.configure(row, {"batch": 9, "dim": 8, "width": 50})
+    check_kernels(backend, draw_enough(backend, row, config, dtype))
+
+
 def test_bi_interaction_does_not_cancel(backend):
     """Half of (sum^2 - sum of squares) has no digit left when one field dwarfs the others."""
     row = TABLE["bi_interaction"]
