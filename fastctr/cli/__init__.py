@@ -5,11 +5,17 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import _bench
+from . import _bench, _evaluate, _export, _predict, _train
 
 __all__ = ["main"]
 
-_COMMANDS = {"bench": _bench}
+_COMMANDS = {
+    "train": _train,
+    "evaluate": _evaluate,
+    "predict": _predict,
+    "export": _export,
+    "bench": _bench,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         return _COMMANDS[args.command].run(args)
-    except (ValueError, OSError, ModuleNotFoundError) as error:
-        print(f"fastctr {args.command}: error: {error}", file=sys.stderr)
-        return 2
+    except (ValueError, OSError, ModuleNotFoundError, ArithmeticError) as error:
+        print(f"fastctr {args.command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1 if isinstance(error, ArithmeticError) else 2
     except KeyboardInterrupt:
         return 130

@@ -1,0 +1,16 @@
+"""Write a trained model as ONNX with a dynamic batch, checked against onnxruntime."""
+
+import argparse
+
+from ..training import export
+from ._options import add_folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder(parser)
+    parser.add_argument("--out", metavar="FILE", help="default: DIR/model.onnx")
+
+
+def run(args: argparse.Namespace) -> int:
+    print(export(args.folder, args.out))
+    return 0

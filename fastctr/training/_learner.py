@@ -1,0 +1,119 @@
+"""One model with its optimiser: the training step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ._config import Training
+from ._layers import tensors_of, weights_of
+from ._lazy_adam import LazyAdam
+from ._runtime import World
+from ._task import Batch, Task
+
+
+class _Objective(nn.Module):
+    """The task's loss as a `forward`, which is what DistributedDataParallel watches."""
+
+    def __init__(self, task: Task, model: nn.Module) -> None:
+        super().__init__()
+        self.task, self.model = task, model
+
+    def forward(self, *batch: Tensor | None) -> Tensor:
+        return self.task.loss(self.model, batch)
+
+
+class Learner:
+    def __init__(self, task: Task, model: Any, settings: Training, rate: float, world: World) -> None:
+        self.task, self.model, self._settings = task, model.to(task.device), settings
+        self._parameters = list(model.parameters())
+        self._tables = list(model.embedding_parameters())
+        tensors, tables = tensors_of(model), set(self._tables)
+        self._weights = [tensors[name] for name in weights_of(model, tensors) if tensors[name] not in tables]
+        self._sparse = any(isinstance(m, nn.Embedding) and m.sparse for m in model.modules())
+        self._optimizer = _optimizer(settings.optimizer, self._parameters, rate, self._sparse)
+        self._dtype = getattr(torch, settings.precision)
+        self._scaler = torch.amp.GradScaler(task.device.type, enabled=self._dtype == torch.float16)
+        self._objective: nn.Module = _Objective(task, model)
+        if world.size > 1:
+            self._objective = DistributedDataParallel(self._objective)
+            self._objective.broadcast_buffers = False  # only rank 0 validates and saves
+
+    @property
+    def rate(self) -> float:
+        return self._optimizer.param_groups[0]["lr"]
+
+    def scale_rate(self, factor: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] *= factor
+
+    def step(self, batch: Batch, weight: float) -> Tensor:
+        """Learn from `weight` times the batch's mean loss, which is returned, without the penalties."""
+        settings = self._settings
+        self._optimizer.zero_grad()
+        if self._dtype == torch.float32:
+            loss = self._objective(*batch)
+        else:
+            with torch.autocast(self.task.device.type, self._dtype):
+                loss = self._objective(*batch).float()
+        if weight != 1:
+            loss = loss * weight
+        self._scaler.scale(loss).backward()
+        self._scaler.unscale_(self._optimizer)
+        with torch.no_grad():
+            if self._sparse and (settings.l1 or settings.l2 or settings.clip_norm):
+                for table in self._tables:
+                    table.grad = table.grad.coalesce()
+            penalise(self._tables, settings.l1, settings.l2)
+            penalise(self._weights, settings.network_l1, settings.network_l2)
+            if settings.clip_norm is not None:
+                clip(self._parameters, settings.clip_norm)
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self.task.after_step(self.model)
+        return loss.detach() if weight else loss.new_zeros(())  # the mean of no samples is NaN
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.model, "optimizer": self._optimizer, "scaler": self._scaler}
+
+
+def _optimizer(name: str, parameters: list[Tensor], rate: float, sparse: bool) -> torch.optim.Optimizer:
+    if name == "sgd":
+        return torch.optim.SGD(parameters, rate)
+    if name == "adagrad":
+        return torch.optim.Adagrad(parameters, rate)
+    if sparse:
+        return LazyAdam(parameters, rate)
+    return torch.optim.Adam(parameters, rate, fused=True)
+
+
+def penalise(parameters: Sequence[Tensor], l1: float, l2: float) -> None:
+    """Adds the gradient of l1 |W| + l2 / 2 W^2. A sparse one, coalesced, gets it in its own rows alone."""
+    if not (l1 or l2):
+        return
+    for weight in parameters:
+        if (gradient := weight.grad) is None:
+            continue
+        if gradient.is_sparse:
+            gradient, weight = gradient.values(), weight.index_select(0, gradient.indices()[0])
+        if l2:
+            gradient.add_(weight, alpha=l2)
+        if l1:
+            gradient.add_(weight.sign(), alpha=l1)
+
+
+def clip(parameters: Sequence[Tensor], limit: float) -> None:
+    """`clip_grad_norm_`, for coalesced sparse gradients too."""
+    gradients = [p.grad.values() if p.grad.is_sparse else p.grad for p in parameters if p.grad is not None]
+    factor = (limit / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp_(max=1)
+    for gradient in gradients:
+        gradient.mul_(factor)

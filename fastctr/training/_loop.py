@@ -1,0 +1,218 @@
+"""The training loop: epochs, validation, early stopping, PCRec and checkpoints.
+
+An epoch is cut into stretches of `checkpoint_steps` batches. Each stretch seeds torch afresh from its place
+in the run, and each epoch's order has a seed of its own. So a checkpoint needs no random state, and a resumed
+run draws what an unbroken one would.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ._config import Pcrec, Training, suggestion
+from ._files import load_tree, save_tree
+from ._learner import Learner
+from ._report import Console, spelled
+from ._runtime import World, derived_seed, flushing_denormals, seeded
+from ._task import Batch, Metrics, Task
+
+_WINDOW = 64  # steps between looks at the loss, each of which waits for the device
+_ONLINE_POINTS = 20  # on the curve of an online pass
+_BUILD, _ORDER, _STEPS = range(3)  # the random streams
+
+
+@dataclass
+class Progress:
+    """With the learners' states, all that a checkpoint holds."""
+
+    epoch: int = 0  # epochs done
+    step: int = 0  # batches done in the next one
+    loss_sum: float = 0.0  # over those batches' samples
+    history: list[dict[str, Any]] = field(default_factory=list)
+    monitor: str | None = None
+    best_epoch: int = 0
+    best_merit: float | None = None
+    best_weights: dict[str, Tensor] | None = None
+    scored: list[Tensor] = field(default_factory=list)  # by the online pass, a tensor a stretch
+
+
+def default_batch_size(samples: int) -> int:
+    """The greatest power of two from 256 to 4096 that leaves an epoch 256 steps."""
+    return next((size for size in (4096, 2048, 1024, 512) if samples >= 256 * size), 256)
+
+
+class Loop:
+    """Trains `build()`, or two of them under `pcrec`. `checkpoint` is resumed from if it exists."""
+
+    def __init__(
+        self,
+        task: Task,
+        build: Callable[[], nn.Module],
+        settings: Training,
+        pcrec: Pcrec | None,
+        world: World,
+        console: Console,
+        checkpoint: Path,
+    ) -> None:
+        self._task, self._settings, self._pcrec = task, settings, pcrec
+        self._world, self._console, self._checkpoint = world, console, checkpoint
+        self.batch_size = settings.batch_size or default_batch_size(task.num_samples)
+        self._steps = math.ceil(task.num_samples / self.batch_size)
+        self._stretch = settings.checkpoint_steps
+        if settings.online:
+            self._stretch = min(self._stretch, math.ceil(self._steps / _ONLINE_POINTS))
+        self.learners, self.progress = [], Progress()
+        for peer, ratio in enumerate([1.0, pcrec.rate_ratio] if pcrec else [1.0]):
+            with seeded(task.device, settings.seed, _BUILD, peer):
+                self.learners.append(Learner(task, build(), settings, settings.learning_rate * ratio, world))
+        if pcrec:
+            pcrec.rule().pair(*(learner.model for learner in self.learners))
+        self.model = self.learners[0].model
+
+    def run(self) -> Any:
+        """Train to the end. Returns the model, with the weights of its best epoch."""
+        if self._world.lead(self._checkpoint.exists):
+            self._resume()
+        while not self._finished():
+            started = time.perf_counter()
+            self._train_epoch()
+            if self._pcrec:
+                self._pcrec.rule().apply(*(learner.model for learner in self.learners))
+            self._end_epoch(started)
+            self._save()
+        if self.progress.best_weights is not None:
+            self.model.load_state_dict(self.progress.best_weights)
+        return self.model.eval()
+
+    def evaluate(self, split: str) -> Metrics:
+        self.model.eval()
+        with torch.no_grad():
+            return self._world.lead(lambda: self._task.evaluate(self.model, split))
+
+    def _finished(self) -> bool:
+        done, settings = self.progress.epoch, self._settings
+        epochs = 1 if settings.online else settings.epochs
+        return done >= epochs or done - self.progress.best_epoch >= settings.patience
+
+    def _train_epoch(self) -> None:
+        progress, seed = self.progress, self._settings.seed
+        streams = [islice(self._batches(peer), progress.step, None) for peer in range(len(self.learners))]
+        peers = len(streams)
+        with self._console.bar(
+            f"epoch {progress.epoch + 1}", peers * progress.step, peers * self._steps
+        ) as bar:
+            while progress.step < self._steps:
+                steps = range(progress.step, min(progress.step + self._stretch, self._steps))
+                for peer, stream in enumerate(streams):
+                    place = (peer, progress.epoch, steps.start, self._world.rank)
+                    with seeded(self._task.device, seed, _STEPS, *place), flushing_denormals():
+                        loss_sum = self._train_stretch(self.learners[peer], stream, steps, bar)
+                    progress.loss_sum += loss_sum if peer == 0 else 0.0
+                progress.step = steps.stop
+                if progress.step < self._steps:
+                    self._save()
+
+    def _batches(self, peer: int) -> Iterator[Batch]:
+        settings, world = self._settings, self._world
+        seed = None if settings.online else derived_seed(settings.seed, _ORDER, peer, self.progress.epoch)
+        return self._task.batches(self.batch_size, seed, world.rank, world.size)
+
+    def _train_stretch(self, learner: Learner, stream: Iterator[Batch], steps: range, bar: Any) -> float:
+        """Returns the sum of the samples' losses."""
+        device, loss_sum, scored = self._task.device, 0.0, []
+        learner.model.train()
+        for start in range(0, len(steps), _WINDOW):
+            window, losses, scores = steps[start : start + _WINDOW], [], []
+            sizes = [min(self.batch_size, self._task.num_samples - step * self.batch_size) for step in window]
+            for size in sizes:
+                batch = [t if t is None else t.to(device, non_blocking=True) for t in next(stream)]
+                if self._settings.online:
+                    with torch.no_grad():
+                        scores.append(self._task.score(learner.model.eval(), batch))
+                    learner.model.train()
+                # The ranks' gradients are averaged, so each counts by its share of the batch.
+                losses.append(learner.step(batch, len(batch[0]) * self._world.size / size))
+                bar.update()
+            window_sum = self._checked_sum(torch.stack(losses), window, sizes)
+            bar.set_postfix_str(f"loss {window_sum / sum(sizes):.4f}", refresh=False)
+            loss_sum += window_sum
+            if scores:
+                scored.append(torch.cat(scores).cpu())
+        if scored:
+            self.progress.scored.append(torch.cat(self._world.gather(torch.cat(scored))))
+        return loss_sum
+
+    def _checked_sum(self, losses: Tensor, window: range, sizes: list[int]) -> float:
+        values = self._world.mean(losses).tolist()
+        for step, value in zip(window, values, strict=True):
+            if not math.isfinite(value):
+                raise FloatingPointError(
+                    f"the loss is {value} at {self._console.prefix}epoch {self.progress.epoch + 1}, batch "
+                    f"{step + 1} of {self._steps}: lower [training] learning_rate, or set clip_norm"
+                )
+        return sum(value * size for value, size in zip(values, sizes, strict=True))
+
+    def _end_epoch(self, started: float) -> None:
+        progress = self.progress
+        loss = progress.loss_sum / self._task.num_samples
+        progress.epoch, progress.step, progress.loss_sum = progress.epoch + 1, 0, 0.0
+        record: dict[str, Any] = {
+            "epoch": progress.epoch,
+            "loss": loss,
+            "learning_rate": self.learners[0].rate,
+        }
+        line, merit = f"epoch {progress.epoch}: loss {loss:.4f}", None
+        if "valid" in self._task.splits:
+            record["valid"] = self.evaluate("valid")
+            line += f", valid {spelled(record['valid'])}"
+            merit = self._merit(record["valid"])
+        progress.history.append(record)
+
+        if merit is None and progress.best_merit is None:  # with nothing to go by, the last epoch is kept
+            progress.best_epoch = progress.epoch
+        elif merit is not None and (
+            progress.best_merit is None or merit > progress.best_merit + self._settings.min_delta
+        ):
+            progress.best_epoch, progress.best_merit = progress.epoch, merit
+            progress.best_weights = {k: t.to("cpu", copy=True) for k, t in self.model.state_dict().items()}
+            line += ", best"
+        else:
+            for learner in self.learners:
+                learner.scale_rate(self._settings.plateau_factor)
+        self._console.say(f"{line} ({time.perf_counter() - started:.1f} s)")
+
+    def _merit(self, metrics: Metrics) -> float | None:
+        """The monitored metric, with the sign that makes higher better."""
+        progress, chosen = self.progress, self._settings.monitor
+        if chosen is not None and chosen not in metrics:
+            raise ValueError(
+                f"[training] monitor: there is no metric {chosen!r}: {suggestion(chosen, metrics)}"
+            )
+        if progress.monitor is None:
+            names = [chosen, *self._task.monitors] if chosen else self._task.monitors
+            progress.monitor = next((name for name in names if metrics[name] is not None), None)
+            if progress.monitor not in (None, names[0]):
+                self._console.say(
+                    f"valid {names[0]} is undefined, so {progress.monitor} picks the best epoch"
+                )
+        if progress.monitor is None or (value := metrics[progress.monitor]) is None:
+            return None
+        return -value if progress.monitor in self._task.losses else value
+
+    def _save(self) -> None:
+        state = {"progress": vars(self.progress), "learners": [each.state_dict() for each in self.learners]}
+        self._world.lead(lambda: save_tree(self._checkpoint, state))
+
+    def _resume(self) -> None:
+        state = load_tree(self._checkpoint)
+        self.progress = Progress(**state["progress"])
+        for learner, saved in zip(self.learners, state["learners"], strict=True):
+            learner.load_state_dict(saved)
+        self._console.say(f"resuming after {self.progress.epoch} epochs and {self.progress.step} batches")

@@ -1,0 +1,173 @@
+"""`train`: from files to a model folder."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import __version__
+from ._config import ConfigSource, read_config
+from ._files import save_tensors, write_json
+from ._folder import FORMAT, MANIFEST, WEIGHTS, Folder
+from ._loop import Loop
+from ._report import Console, draw_curves
+from ._runtime import World, flushing_denormals, joined, pick_device, require_extra
+from ._task import Job, Source, Task, model_class, task_class
+
+
+def train(
+    data: Source,
+    *,
+    model: str,
+    out: str | os.PathLike[str],
+    label: str | None = None,
+    valid: Source | None = None,
+    test: Source | None = None,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    seed: int | None = None,
+    epochs: int | None = None,
+    device: str | None = None,
+    config: ConfigSource = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Train a model, keep its best epoch in the folder `out`, and return what `out/metrics.json` holds.
+
+    The same call resumes a run that was cut short. Under torchrun, every rank makes it.
+
+    Args:
+        data, valid, test: paths or DataFrames. Where `valid` or `test` is missing, it is split from `data`.
+        model: the name of a class in `fastctr.models`, in any letter case.
+        label: the column that a CTR model predicts.
+        user, item, time: the columns that a matching model reads.
+        seed, epochs, device: as in the config's [training].
+        config: a TOML file, or a dict of the same tables. The arguments above take precedence.
+        overwrite: replace another model in `out`, once the new one is complete.
+        quiet: print nothing.
+
+    Raises:
+        ValueError: for bad data or settings, or a folder that holds another model.
+        FloatingPointError: if the loss or a score is not finite.
+    """
+    require_extra("duckdb", "matplotlib", "safetensors", "sklearn", "tqdm")
+    settings = read_config(
+        config,
+        data={"label": label, "user": user, "item": item, "time": time},
+        training={"seed": seed, "epochs": epochs, "device": device},
+    )
+    job, folder = Job(model_class(model), settings, data, valid, test), Folder(out)
+    kind, where = task_class(job.model), pick_device(settings.training.device)
+    kind.check(job)
+    with flushing_denormals():
+        torch.ones(1 << 20)  # If torch's threads start here, they inherit the mode.
+
+    with joined(where, settings.model.get("sparse", False)) as world, ExitStack() as stack:
+        console = Console(quiet or world.rank > 0)
+        identity = world.lead(lambda: _identity(job))
+        world.lead(lambda: stack.enter_context(folder.held()))
+        if manifest := world.lead(lambda: folder.finished(identity, overwrite)):
+            console.say(f"{folder.path} already holds the model of these data and settings")
+            results = manifest["metrics"]
+        else:
+            world.lead(lambda: folder.start(identity, lambda path: kind.prepare(job, path, console.say)))
+            task = kind(job, folder.data, where)
+            trained, results = _fit(task, folder, world, console)
+            world.lead(lambda: folder.publish(lambda path: _write(path, task, trained, identity, results)))
+        world.lead(lambda: _conclude(folder, identity, results))
+    return results
+
+
+def _fit(task: Task, folder: Folder, world: World, console: Console) -> tuple[nn.Module, dict[str, Any]]:
+    name, config = task.job.model.__name__, task.job.config
+
+    def pretrain(stage: str, build: Callable[[], nn.Module], **changes: Any) -> nn.Module:
+        settings = dataclasses.replace(
+            config.training, **{"epochs": config.training.pretrain_epochs, **changes}
+        )
+        prefixed, checkpoint = Console(console.quiet, f"{stage} "), folder.checkpoint(f"pretrain-{stage}")
+        return Loop(task, build, settings, None, world, prefixed, checkpoint).run()
+
+    loop = Loop(task, task.build, config.training, config.pcrec, world, console, folder.checkpoint("main"))
+    size = sum(parameter.numel() for parameter in loop.model.parameters())
+    console.say(
+        f"{name}: {size:,} parameters, {task.num_samples:,} samples in batches of {loop.batch_size:,}, "
+        f"on {task.device}" + (f" in {world.size} processes" if world.size > 1 else "")
+    )
+    if config.training.pretrain_epochs:
+        start = task.pretrain(pretrain)
+        for learner in loop.learners:
+            start(learner.model)
+    model, progress = loop.run(), loop.progress
+
+    results: dict[str, Any] = {"model": name, **{split: loop.evaluate(split) for split in task.splits}}
+    if config.training.online:
+        results |= world.lead(lambda: _online_results(task, progress.scored))
+    return model, results | {
+        "monitor": progress.monitor,
+        "best_epoch": progress.best_epoch,
+        "batch_size": loop.batch_size,
+        "history": progress.history,
+    }
+
+
+def _online_results(task: Task, scored: list[torch.Tensor]) -> dict[str, Any]:
+    history, rows = [], 0
+    for part in scored:
+        rows += len(part)
+        history.append({"rows": rows, "online": task.measure(part)})
+    return {"online": task.measure(torch.cat(scored)), "online_history": history}
+
+
+def _write(
+    path: Path, task: Task, model: nn.Module, identity: dict[str, Any], results: dict[str, Any]
+) -> None:
+    task.save(path)
+    save_tensors(path / WEIGHTS, model.state_dict())
+    manifest = {"format": FORMAT, "fastctr": __version__, "model": task.job.model.__name__}
+    write_json(
+        path / MANIFEST, manifest | {"config": task.job.config.tables(), "job": identity, "metrics": results}
+    )
+
+
+def _conclude(folder: Folder, identity: dict[str, Any], results: dict[str, Any]) -> None:
+    write_json(folder.metrics, results)
+    draw_curves(folder.curves, results)
+    folder.end(identity)
+
+
+def _identity(job: Job) -> dict[str, Any]:
+    """All that makes two jobs the same, under names that a message can give."""
+    identity: dict[str, Any] = {"the model": job.model.__name__}
+    for name, source in (("training", job.data), ("validation", job.valid), ("test", job.test)):
+        identity[f"the {name} data"] = None if source is None else _digest(source)
+    for name, table in job.config.tables().items():
+        identity |= {f"[{name}] {key}": value for key, value in table.items() if key != "device"}
+    return json.loads(json.dumps(identity))
+
+
+def _digest(source: Source) -> str:
+    digest = hashlib.sha256()
+    if isinstance(source, str | os.PathLike):
+        if not Path(source).is_file():
+            raise FileNotFoundError(f"there is no file {source}")
+        with open(source, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    elif hasattr(source, "iloc") and source.ndim == 2:
+        from pandas.util import hash_pandas_object
+
+        for name, column in source.items():
+            cells = column.astype(str) if column.dtype == object else column  # a list has no hash
+            digest.update(repr(name).encode() + hash_pandas_object(cells, index=False).to_numpy().tobytes())
+    else:
+        raise TypeError(f"the data must be a path or a pandas DataFrame, got {type(source).__name__}")
+    return digest.hexdigest()
