@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -73,19 +74,31 @@ def cpu_library() -> Extension:
     )
 
 
-def cuda_libraries() -> list[Extension]:
+def cuda_obstacle() -> str | None:
+    """Why the CUDA library cannot be built, if so. An isolated build's torch need not suit the user's nvcc."""
     home = cpp_extension.CUDA_HOME  # None unless torch has CUDA
-    possible = home is not None and Path(home, "bin", "nvcc").exists()
-    choice = os.environ.get("FASTCTR_CUDA") or str(int(possible))
-    if choice == "0":
-        return []
-    if choice != "1":
-        raise SystemExit(f"FASTCTR_CUDA must be 0 or 1, got {choice!r}")
-    if not possible:
-        raise SystemExit(
-            "FASTCTR_CUDA=1 needs a CUDA build of torch, and nvcc on PATH or in CUDA_HOME/bin: "
+    if home is None or not (nvcc := Path(home, "bin", "nvcc")).exists():
+        return (
+            "a CUDA build of torch, and nvcc on PATH or in CUDA_HOME/bin: "
             f"got torch {torch.__version__} and CUDA_HOME={home}"
         )
+    major = torch.version.cuda.partition(".")[0]
+    if f"release {major}." not in subprocess.check_output([nvcc, "--version"], text=True):
+        return f"nvcc {major}, to match torch {torch.__version__}: {nvcc} is another version"
+    return None
+
+
+def cuda_libraries() -> list[Extension]:
+    choice = os.environ.get("FASTCTR_CUDA")
+    if choice == "0":
+        return []
+    if choice and choice != "1":
+        raise SystemExit(f"FASTCTR_CUDA must be 0 or 1, got {choice!r}")
+    if obstacle := cuda_obstacle():
+        if choice:
+            raise SystemExit(f"FASTCTR_CUDA=1 needs {obstacle}")
+        print(f"fastctr: building without the CUDA kernels, which need {obstacle}")
+        return []
     if not torch.cuda.is_available() and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
         os.environ["TORCH_CUDA_ARCH_LIST"] = "7.5;8.0;9.0+PTX"
     flags = {
