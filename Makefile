@@ -22,7 +22,16 @@ build: $(SETUP)
 # Passive, or idle OpenMP threads spin on the cores that the other test processes need.
 PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest --quiet --numprocesses=auto --maxprocesses=4
 
-test: build
+# The libraries that `accelerate` is tested against, in a folder that only those tests put on the path.
+.PHONY: peers
+peers: build/peers/.installed
+build/peers/.installed: tests/integrations/requirements.txt | $(SETUP)
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target $(@D) --requirement $<
+	touch $@
+
+test: export FASTCTR_REQUIRE_PEERS := $(if $(SETUP),1,$(FASTCTR_REQUIRE_PEERS))
+test: build $(if $(SETUP),peers)
 	$(PYTEST) $(ARGS)
 
 lint: $(SETUP)

@@ -2,8 +2,19 @@
 
 from . import models, nn, ops, reference
 from ._library import build_info
+from .integrations import accelerate, restore
 from .models._field import Field
 from .ops._dispatch import use_reference
 
 __version__ = "0.1.0"
-__all__ = ["Field", "build_info", "models", "nn", "ops", "reference", "use_reference"]
+__all__ = [
+    "Field",
+    "accelerate",
+    "build_info",
+    "models",
+    "nn",
+    "ops",
+    "reference",
+    "restore",
+    "use_reference",
+]

@@ -1,0 +1,133 @@
+"""Our ops in the layouts that several peers share. No large weight is copied where a view will do."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .. import ops
+from ..ops._dispatch import autocast_dtype
+from ._swap import altered_convolutions, altered_unbiased, has_rank
+
+
+def uncast(op: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Tensor:
+    """An op that the peer writes as elementwise arithmetic, which promotes dtypes and ignores autocast."""
+    for weight in weights:
+        if weight.dtype != x.dtype:
+            dtype = functools.reduce(torch.promote_types, [w.dtype for w in weights], x.dtype)
+            return uncast(op, x.to(dtype), *[w.to(dtype) for w in weights])
+    if autocast_dtype(x) is None:
+        return op(x, *weights)
+    with torch.autocast(x.device.type, enabled=False):
+        return op(x, *weights)
+
+
+def factorization_machine(x: Tensor, summed: bool) -> Any:
+    """[B,F,D] -> [B,D], or its sum [B,1]."""
+    if not has_rank(x, 3):
+        return NotImplemented
+    pooled = uncast(ops.bi_interaction, x)
+    return pooled.sum(1, keepdim=True) if summed else pooled
+
+
+def kernel_product(x: Tensor, kernel: Tensor) -> Tensor:
+    """The kernel is [D,P,D] with the later field's axis first, or [P,D], or [P,1]."""
+    if kernel.dim() == 3:
+        kernel = kernel.permute(1, 2, 0)
+    elif kernel.shape[1] == 1:
+        kernel = kernel.squeeze(1)
+    return uncast(ops.pairwise_bilinear, x, kernel)
+
+
+def dropout_mask(x: Tensor, rate: float) -> Tensor | None:
+    """[B,P], from the random numbers that dropout would draw for the pairs' attention weights."""
+    batch, fields, _ = x.shape
+    return functional.dropout(x.new_ones(batch, fields * (fields - 1) // 2), rate) if rate else None
+
+
+def cin(x: Tensor, convolutions: Any, activation: str | None, split_half: bool) -> Tensor:
+    """CIN whose input channel is k * F + f, and whose first half goes on: our own convention."""
+    weights = [conv.weight.view(conv.out_channels, -1, x.shape[1]) for conv in convolutions]
+    return ops.cin(x, weights, [conv.bias for conv in convolutions], activation, split_half)
+
+
+def field_major_layer(hidden: Tensor, x: Tensor, conv: Any) -> Tensor:
+    """A CIN layer whose input channel is f * K + k. Its operands change places, so its weight need not."""
+    return ops.cin_layer(x, hidden, conv.weight.view(conv.out_channels, x.shape[1], -1), conv.bias)
+
+
+def field_major_cin(self: Any, x: Tensor) -> Any:
+    """The CIN of torchfm and torch-rechub, in which the second half goes on."""
+    if not has_rank(x, 3):
+        return NotImplemented
+    hidden, pooled = x, []
+    for layer, conv in enumerate(self.conv_layers, 1):
+        hidden = maps = field_major_layer(hidden, x, conv).relu_()
+        if self.split_half and layer < self.num_layers:
+            maps, hidden = maps.split(maps.shape[1] // 2, dim=1)
+        pooled.append(maps.sum(2))
+    return self.fc(torch.cat(pooled, dim=1))
+
+
+def field_major_cin_obstacle(self: Any) -> str | None:
+    convolutions = self.conv_layers
+    return depth_obstacle(self.num_layers, convolutions) or altered_convolutions(convolutions)
+
+
+def depth_obstacle(depth: int, layers: Any) -> str | None:
+    if depth == 0:
+        return "it has no layers"
+    return None if depth == len(layers) else f"it runs {depth} of its {len(layers)} layers"
+
+
+def linear_cross(self: Any, x: Tensor) -> Any:
+    """The cross network of torchfm and torch-rechub, whose weights are in Linear layers."""
+    if not has_rank(x, 2):
+        return NotImplemented
+    return uncast(ops.cross, x, torch.cat([w.weight for w in self.w]), torch.stack(list(self.b)))
+
+
+def linear_cross_obstacle(self: Any) -> str | None:
+    linears = self.w
+    return depth_obstacle(self.num_layers, linears) or altered_unbiased(linears)
+
+
+def field_aware(vectors: Tensor | Sequence[Tensor]) -> Tensor:
+    """<v[i,j], v[j,i]> for each pair, of vectors already looked up: [B,F,F,D], or a [B,F,D] for each j.
+
+    They serve as a table in which each sample's field has a row of its own.
+    """
+    packed = isinstance(vectors, Tensor)
+    lead = vectors if isinstance(vectors, Tensor) else vectors[0]
+    batch, fields = lead.shape[:2]
+    if batch == 0:  # a table must not be empty
+        return lead.flatten(1).sum(1, keepdim=True).expand(0, fields * (fields - 1) // 2)
+    rows = torch.arange(batch * fields, device=lead.device).view(batch, fields)
+    return lookup_pairs(lead.flatten(0, 1) if packed else [v.flatten(0, 1) for v in vectors], rows)
+
+
+def lookup_pairs(table: Tensor | list[Tensor], ids: Tensor) -> Tensor:
+    """`field_aware_inner`, with a result that autocast leaves in the table's dtype."""
+    if autocast_dtype(ids) is None:
+        return ops.field_aware_inner(table, ids)
+    with torch.autocast(ids.device.type, enabled=False):
+        return ops.field_aware_inner(table, ids)
+
+
+def graph_layer(self: Any, g: Tensor, h: Tensor) -> Any:
+    """The messages of Fi-GNN, in FuxiCTR and RecBole."""
+    if not has_rank(h, 3):
+        return NotImplemented
+    return ops.graph_propagate(h, g, self.W_out, self.W_in) + self.bias_p
+
+
+def attention_graph(self: Any, x: Tensor) -> Tensor:
+    """Fi-GNN's edges, [B,F,F]. A score is linear in [x_i, x_j], so it is the sum of one for each end."""
+    batch, fields, dim = x.shape
+    source, target = functional.linear(x, self.W_attn.weight.view(2, dim)).unbind(2)
+    scores = self.leaky_relu((source[:, :, None] + target[:, None, :]).reshape(batch, fields * fields, 1))
+    loops = torch.eye(fields, dtype=torch.bool, device=x.device)
+    return scores.view(batch, fields, fields).masked_fill(loops, -torch.inf).softmax(2)

@@ -1,0 +1,40 @@
+import os
+import socket
+
+import pytest
+import torch
+
+from .peers import MissingPeer, MissingZoo
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except MissingZoo as error:
+        pytest.skip(str(error))
+    except MissingPeer as error:
+        if os.environ.get("FASTCTR_REQUIRE_PEERS"):  # as `make test` sets it
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch):
+    attempts = []
+
+    def refuse(*args, **kwargs):
+        attempts.append(args)
+        raise OSError("tests have no network")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert not attempts
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)

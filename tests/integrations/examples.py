@@ -1,0 +1,269 @@
+"""The peers' own models, each with a batch, for the tests and for benchmarks/accelerate.py."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from .peers import load, load_zoo
+
+
+@dataclass(frozen=True)
+class Size:
+    batch: int = 6
+    fields: int = 5
+    dim: int = 3
+    rows: int = 7  # of each field
+    hidden: tuple[int, ...] = (8,)
+    cin: tuple[int, ...] = (6, 8, 4)
+    attention: int = 4
+    depth: int = 3
+    dropout: float = 0.25
+
+    def ids(self):
+        return torch.randint(self.rows, (self.batch, self.fields))
+
+    def labels(self):
+        return (torch.arange(self.batch) % 2).to(torch.get_default_dtype())
+
+    @property
+    def names(self):
+        return [f"f{n}" for n in range(self.fields)]
+
+
+@dataclass
+class Example:
+    model: nn.Module
+    inputs: tuple
+    loss: Callable  # of a model, as the peer trains it
+
+
+def _scored(model, inputs, size, criterion=functional.binary_cross_entropy):
+    return Example(model, inputs, lambda model: criterion(model(*inputs).flatten(), size.labels()))
+
+
+def _layer(layer, *inputs):
+    """A layer, or an option of one, that no model of the peer uses."""
+    return Example(layer, inputs, lambda layer: layer(*inputs).sin().mean())
+
+
+def _fields(size):
+    return torch.randn(size.batch, size.fields, size.dim)
+
+
+def torchfm(name, size, **options):
+    file, kind, settings = {
+        "FM": ("fm", "FactorizationMachineModel", {}),
+        "DeepFM": ("dfm", "DeepFactorizationMachineModel", {"dropout": size.dropout}),
+        "NFM": ("nfm", "NeuralFactorizationMachineModel", {"dropouts": (size.dropout,) * 2}),
+        "FFM": ("ffm", "FieldAwareFactorizationMachineModel", {}),
+        "FNFM": ("fnfm", "FieldAwareNeuralFactorizationMachineModel", {"dropouts": (size.dropout,) * 2}),
+        "PNN": ("pnn", "ProductNeuralNetworkModel", {"dropout": size.dropout}),
+        "DCN": ("dcn", "DeepCrossNetworkModel", {"num_layers": size.depth, "dropout": size.dropout}),
+        "AFM": (
+            "afm",
+            "AttentionalFactorizationMachineModel",
+            {"attn_size": size.attention, "dropouts": (size.dropout,) * 2},
+        ),
+        "xDeepFM": (
+            "xdfm",
+            "ExtremeDeepFactorizationMachineModel",
+            {"cross_layer_sizes": size.cin, "dropout": size.dropout},
+        ),
+    }[name]
+    if name not in ("FM", "FFM", "AFM"):
+        settings["mlp_dims"] = size.hidden
+    kind = getattr(load(f"torchfm.model.{file}"), kind)
+    return _scored(kind([size.rows] * size.fields, size.dim, **settings, **options), (size.ids(),), size)
+
+
+def torchfm_kernel(kind, size):
+    return _layer(load("torchfm.layer").OuterProductNetwork(size.fields, size.dim, kind), _fields(size))
+
+
+def deepctr(name, size, **options):
+    inputs = load("deepctr_torch.inputs")
+    columns = [inputs.SparseFeat(field, size.rows, size.dim) for field in size.names]
+    settings = {
+        "xDeepFM": {"cin_layer_size": size.cin},
+        "DCN": {"cross_num": size.depth},
+        "AFM": {"attention_factor": size.attention, "afm_dropout": size.dropout},
+    }.get(name, {})
+    if name != "AFM":
+        settings["dnn_hidden_units"] = size.hidden
+    kind = getattr(load("deepctr_torch.models"), name)
+    model = kind(*[columns] * (1 if name == "PNN" else 2), **settings, **options)
+    x = size.ids().to(torch.get_default_dtype())
+
+    def loss(model):
+        fit = functional.binary_cross_entropy(model(x).flatten(), size.labels(), reduction="sum")
+        return fit + model.get_regularization_loss().sum()
+
+    return Example(model, (x,), loss)
+
+
+def fuxictr_layer(name, size, **options):
+    layers, x = load("fuxictr.pytorch.layers"), _fields(size)
+    if name == "CrossNet":
+        return _layer(layers.CrossNet(size.fields * size.dim, size.depth), x.flatten(1))
+    if name == "CompressedInteractionNet":
+        options = {"cin_hidden_units": size.cin, "output_dim": 2} | options
+    return _layer(getattr(layers, name)(size.fields, **options), x)
+
+
+def fuxictr_zoo(name, size, **options):
+    kind = load_zoo(name)
+    features = load("fuxictr.features").FeatureMap("example", "unused")
+    spec = {"type": "categorical", "source": "", "vocab_size": size.rows}
+    features.features.update({field: dict(spec) for field in size.names})
+    features.num_fields, features.labels, features.default_emb_dim = size.fields, ["label"], size.dim
+    hidden = list(size.hidden)
+    settings = {
+        "AFM": {"attention_dim": size.attention, "attention_dropout": [size.dropout] * 2},
+        "DCN": {"dnn_hidden_units": hidden, "num_cross_layers": size.depth},
+        "DLRM": {"top_mlp_units": hidden},
+        "xDeepFM": {"dnn_hidden_units": hidden, "cin_hidden_units": list(size.cin)},
+    }.get(name, {"hidden_units": hidden})
+    training = {"optimizer": "adam", "loss": "binary_crossentropy", "metrics": [], "verbose": 0}
+    model = kind(features, embedding_dim=size.dim, model_root="unused", **training, **settings, **options)
+    batch = dict(zip(size.names, size.ids().t().contiguous(), strict=True))
+    return Example(model, (batch,), lambda model: model.compute_loss(model(batch), size.labels()[:, None]))
+
+
+def rechub(name, size):
+    sparse = load("torch_rechub.basic.features").SparseFeature
+    features = [sparse(field, size.rows, size.dim) for field in size.names]
+    mlp = {"dims": list(size.hidden), "dropout": size.dropout}
+    arguments = {
+        "AFM": (features, size.dim),
+        "DCN": (features, size.depth, mlp),
+        "DeepFM": (features, features, mlp),
+    }[name]
+    model = getattr(load("torch_rechub.models.ranking"), name)(*arguments)
+    return _scored(model, (dict(zip(size.names, size.ids().t().contiguous(), strict=True)),), size)
+
+
+def rechub_cin(size):
+    return _layer(load("torch_rechub.basic.layers").CIN(size.fields, size.cin), _fields(size))
+
+
+def rechub_ffm(size):
+    vectors = torch.randn(size.batch, size.fields, size.fields, size.dim)
+    return _layer(load("torch_rechub.basic.layers").FFM(size.fields), vectors)
+
+
+class _Config(dict):
+    """Reads as RecBole's own does, which NumPy 2 breaks."""
+
+    def __missing__(self, key):
+        return None
+
+    @property
+    def final_config_dict(self):
+        return self
+
+
+def recbole(name, size, mixed=False, **options):
+    """With `mixed`, the last three features are a number, a list of tokens and a list of numbers."""
+    kinds = load("recbole.utils").FeatureType
+    types = dict.fromkeys(size.names, kinds.TOKEN)
+    batch = dict(zip(size.names, size.ids().t().contiguous(), strict=True), label=size.labels())
+    if mixed:
+        number, tokens, numbers = size.names[-3:]
+        types |= {number: kinds.FLOAT, tokens: kinds.TOKEN_SEQ, numbers: kinds.FLOAT_SEQ}
+        batch[number] = torch.stack([torch.rand(size.batch), batch[number]], dim=1)
+        batch[tokens] = size.ids()
+        batch[numbers] = torch.stack([torch.rand(size.batch, size.fields), size.ids()], dim=2)
+    dataset = SimpleNamespace(fields=lambda source: size.names, field2type=types, num=lambda name: size.rows)
+    config = _Config(
+        LABEL_FIELD="label",
+        device=torch.device("cpu"),
+        numerical_features=size.names,
+        embedding_size=size.dim,
+        mlp_hidden_size=list(size.hidden),
+        cin_layer_size=size.cin,
+        t_cin=list(size.cin),
+        attention_size=size.attention,
+        cross_layer_num=size.depth,
+        depth=size.depth,
+        n_layers=size.depth,
+        num_heads=2,
+        reg_weight=1e-3,
+        **dict.fromkeys(("dropout_prob", "hidden_dropout_prob", "attn_dropout_prob"), size.dropout),
+        **options,
+    )
+    kind = getattr(load(f"recbole.model.context_aware_recommender.{name.lower()}"), name)
+    return Example(kind(config, dataset), (batch,), lambda model: model.calculate_loss(batch))
+
+
+def torchrec(name, size):
+    library = load("torchrec")
+    tables = [library.EmbeddingBagConfig(size.rows, size.dim, f, feature_names=[f]) for f in size.names]
+    bags = library.EmbeddingBagCollection(tables)
+    ids = size.ids().t().flatten()
+    sparse = library.KeyedJaggedTensor.from_lengths_sync(size.names, ids, torch.ones_like(ids))
+    inputs = torch.rand(size.batch, 13), sparse
+    if name == "DeepFM":
+        model = load("torchrec.models.deepfm").SimpleDeepFMNN(13, bags, size.hidden[0], size.hidden[-1])
+        return _scored(model, inputs, size)
+    model = load("torchrec.models.dlrm").DLRM(bags, 13, [*size.hidden, size.dim], [*size.hidden, 1])
+    return _scored(model, inputs, size, functional.binary_cross_entropy_with_logits)
+
+
+def torchrec_cross(size):
+    layer = load("torchrec.modules.crossnet").VectorCrossNet(size.fields * size.dim, size.depth)
+    return _layer(layer, _fields(size).flatten(1))
+
+
+def _plain(peer, build, names):
+    return {f"{peer} {name}": partial(build, name) for name in names.split()}
+
+
+_INNER = "InnerProductInteraction"
+_SHARED_FIELDS = {0: ["f0", "f3"], 1: ["f1"], 2: ["f2", "f4"]}
+
+# By "peer model". Each takes a Size.
+EXAMPLES = {
+    **_plain("torchfm", torchfm, "FM DeepFM NFM FFM DCN AFM"),
+    "torchfm xDeepFM": partial(torchfm, "xDeepFM", split_half=False),
+    "torchfm xDeepFM, split": partial(torchfm, "xDeepFM", split_half=True),
+    "torchfm inner PNN": partial(torchfm, "PNN", method="inner"),
+    "torchfm outer PNN": partial(torchfm, "PNN", method="outer"),
+    "torchfm vec kernel": partial(torchfm_kernel, "vec"),
+    "torchfm num kernel": partial(torchfm_kernel, "num"),
+    **_plain("deepctr-torch", deepctr, "DeepFM NFM IFM DCN AFM xDeepFM"),
+    "deepctr-torch xDeepFM, no split": partial(deepctr, "xDeepFM", cin_split_half=False),
+    "deepctr-torch xDeepFM, linear": partial(deepctr, "xDeepFM", cin_activation="linear"),
+    "deepctr-torch xDeepFM, PReLU": partial(deepctr, "xDeepFM", cin_activation="prelu"),
+    "deepctr-torch inner PNN": partial(deepctr, "PNN"),
+    "deepctr-torch outer PNN": partial(deepctr, "PNN", use_inner=False, use_outter=True),
+    "deepctr-torch PNN, vec": partial(deepctr, "PNN", use_outter=True, kernel_type="vec"),
+    "deepctr-torch PNN, num": partial(deepctr, "PNN", use_outter=True, kernel_type="num"),
+    "FuxiCTR product_sum": partial(fuxictr_layer, _INNER, output="product_sum"),
+    "FuxiCTR bi_interaction": partial(fuxictr_layer, _INNER, output="bi_interaction"),
+    "FuxiCTR inner_product": partial(fuxictr_layer, _INNER, output="inner_product"),
+    "FuxiCTR CrossNet": partial(fuxictr_layer, "CrossNet"),
+    "FuxiCTR CIN": partial(fuxictr_layer, "CompressedInteractionNet"),
+    "FuxiCTR CIN, one layer": partial(fuxictr_layer, "CompressedInteractionNet", cin_hidden_units=[5]),
+    **_plain("FuxiCTR", fuxictr_zoo, "DeepFM NFM PNN DLRM FwFM DCN xDeepFM AFM FmFM FiGNN"),
+    **_plain("FuxiCTR", fuxictr_zoo, "FFM FFMv2 ONN ONNv2"),
+    "FuxiCTR AFM, no attention": partial(fuxictr_zoo, "AFM", use_attention=False),
+    "FuxiCTR FmFM, vectorized": partial(fuxictr_zoo, "FmFM", field_interaction_type="vectorized"),
+    "FuxiCTR FiGNN, one layer": partial(fuxictr_zoo, "FiGNN", reuse_graph_layer=True, use_gru=False),
+    **_plain("torch-rechub", rechub, "DeepFM AFM DCN"),
+    "torch-rechub CIN": rechub_cin,
+    "torch-rechub FFM": rechub_ffm,
+    **_plain("RecBole", recbole, "FM DeepFM NFM DCN AFM xDeepFM FiGNN FFM FwFM"),
+    "RecBole xDeepFM, direct": partial(recbole, "xDeepFM", direct=True),
+    "RecBole inner PNN": partial(recbole, "PNN", use_inner=True),
+    "RecBole outer PNN": partial(recbole, "PNN", use_outer=True),
+    "RecBole FFM, mixed features": partial(recbole, "FFM", mixed=True, fields=_SHARED_FIELDS),
+    "RecBole FwFM, shared fields": partial(recbole, "FwFM", fields=_SHARED_FIELDS),
+    "RecBole KD_DAGFM": partial(recbole, "KD_DAGFM", teacher="CIN", phase="teacher_training", type="inner"),
+    **_plain("TorchRec", torchrec, "DLRM DeepFM"),
+    "TorchRec VectorCrossNet": torchrec_cross,
+}

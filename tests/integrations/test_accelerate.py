@@ -1,0 +1,261 @@
+"""What is swapped and what is left, and what an accelerated model can go through."""
+
+import functools
+import inspect
+import logging
+import pickle
+import runpy
+
+import pytest
+import torch
+from torch import distributed, nn
+from torch.nn.utils import parametrizations, parametrize, prune
+from torch.testing import assert_close
+
+import fastctr
+from fastctr.integrations._fingerprint import fingerprint
+from tests.support.probes import run_python
+
+from . import examples, peers
+from .compare import SMALL, assert_same, build, output, runs_ours, swapped, twins
+from .peers import load
+
+
+def left_alone(model, reason):
+    with pytest.warns(UserWarning, match=f"found nothing to swap.*{reason}"):
+        fastctr.accelerate(model)
+    return not swapped(model)
+
+
+def test_the_log_names_what_was_swapped_and_what_was_left(caplog):
+    names = {"a": "torchfm FFM", "b": "FuxiCTR CrossNet"}
+    model = nn.ModuleDict({key: build(name).model for key, name in names.items()})
+    model["c"] = examples.torchfm("FNFM", SMALL).model
+    with caplog.at_level(logging.INFO, "fastctr"):
+        fastctr.restore(fastctr.accelerate(model))
+    assert caplog.messages == [
+        "swapped a (FieldAwareFactorizationMachineModel): forward, as in torchfm 0.7.0",
+        "swapped b (CrossNet): forward, as in FuxiCTR 2.3.10",
+        "left c.ffm (FieldAwareFactorizationMachine): "
+        "its result is a vector for each pair, and our ops only give their sums",
+        "restored a (FieldAwareFactorizationMachineModel)",
+        "restored b (CrossNet)",
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_second_call_says_nothing(caplog):
+    _, fast = twins("torchfm FFM")
+    with caplog.at_level(logging.INFO, "fastctr"):
+        fastctr.accelerate(fast.model)
+    assert not caplog.messages
+
+
+def test_nothing_to_swap_warns():
+    assert left_alone(nn.Linear(2, 2), "in Linear$")
+    assert left_alone(fastctr.models.AFM([3, 4]), "in AFM$")  # FuxiCTR's zoo has a model of this name
+    assert left_alone(examples.deepctr("DCN", SMALL, cross_parameterization="matrix").model, "matrix")
+    assert left_alone(load("torchfm.layer").CrossNetwork(4, 0), "no layers")
+
+
+@pytest.mark.parametrize("function", [fastctr.accelerate, fastctr.restore])
+def test_only_modules_are_taken(function):
+    with pytest.raises(TypeError, match=r"model must be a torch\.nn\.Module, got dict"):
+        function({})
+
+
+def subclassed(module, **members):
+    module.__class__ = type("Mine", (type(module),), members)
+    return module
+
+
+def test_a_subclass_that_changes_nothing_of_ours_is_swapped_and_stays_itself():
+    example = build("RecBole AFM")
+    kind = type(subclassed(example.model, predict=lambda self, batch: "mine"))
+    fastctr.accelerate(example.model)
+    assert runs_ours(example)
+    assert example.model.predict(None) == "mine"
+    assert type(fastctr.restore(example.model)) is kind
+
+
+@pytest.mark.parametrize("method", ["forward", "afm_layer", "build_cross"])
+def test_overrides_are_left_alone(method):
+    model = subclassed(build("RecBole AFM").model, **{method: lambda self, x: x})
+    assert left_alone(model, f"subclass with its own {method}")
+    model = build("RecBole AFM").model
+    setattr(model, method, lambda x: x)
+    assert left_alone(model, f"has a {method} of its own")
+
+
+def double_output(module):
+    module.register_forward_hook(lambda module, args, result: 2 * result)
+
+
+def double_input(module):
+    module.register_forward_pre_hook(lambda module, args: 2 * args[0])
+
+
+def double_gradient(module):
+    module.register_full_backward_hook(lambda module, inputs, outputs: (2 * inputs[0],))
+
+
+def own_forward(module):
+    module.forward = lambda x, forward=module.forward: forward(x).tanh()
+
+
+def own_class(module):
+    subclassed(module, forward=lambda self, x, forward=type(module).forward: forward(self, x).tanh())
+
+
+def pruned(module):
+    prune.l1_unstructured(module, "weight", 0.5)
+
+
+CHANGES = [
+    ("torchfm xDeepFM", "cin.conv_layers.1", change)
+    for change in (double_output, double_input, double_gradient, own_forward, own_class, pruned)
+] + [
+    ("torchfm xDeepFM", "cin.conv_layers.0", parametrizations.weight_norm),
+    ("torchfm xDeepFM", "cin.conv_layers.0", lambda conv: setattr(conv, "bias", None)),
+    ("torchfm DCN", "cn.w.2", double_output),
+    ("torchfm DCN", "cn.w.0", lambda linear: setattr(linear, "bias", nn.Parameter(torch.ones(1)))),
+    ("torchfm AFM", "afm.attention", double_output),
+    ("torchfm AFM", "afm.projection", double_output),
+    ("torchfm FFM", "ffm", double_output),
+    ("torchfm FFM", "ffm.embeddings.3", double_output),
+    ("torchfm FFM", "ffm.embeddings.3", lambda table: setattr(table, "max_norm", 0.1)),
+    ("torchfm FFM", "ffm.embeddings.3", lambda table: setattr(table, "padding_idx", 0)),
+    ("deepctr-torch xDeepFM", "cin.conv1ds.0", double_output),
+    ("FuxiCTR CIN", "cin_layer.layer_3", double_output),
+    ("FuxiCTR CrossNet", "cross_net.0", double_output),
+    ("FuxiCTR CrossNet", "cross_net.0.weight", double_output),
+    ("FuxiCTR AFM", "attention.3", double_output),
+    ("RecBole AFM", "attlayer", double_output),
+    ("RecBole AFM", "attlayer.w", double_output),
+    ("RecBole xDeepFM", "conv1d_list.0", double_output),
+    ("RecBole FFM", "ffm", double_output),
+    ("RecBole FwFM", "dropout_layer", double_output),
+]
+
+
+@pytest.mark.parametrize(("name", "child", "change"), CHANGES)
+def test_a_changed_child_is_not_bypassed(name, child, change):
+    plain, late = twins(name)
+    early = build(name)
+    for example in (plain, late, early):
+        change(example.model.get_submodule(child))
+    assert left_alone(early.model, "it would bypass")
+    assert_same(plain, late, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("child", ["cin", "cin.activation"])
+def test_hooks_run_on_the_swapped_layer_and_on_children_that_it_still_calls(child):
+    plain, fast = twins("deepctr-torch xDeepFM")
+    for example in (plain, fast):
+        double_output(example.model.get_submodule(child))
+    assert runs_ours(fast)
+    assert_same(plain, fast)
+
+
+def test_a_parametrization_of_the_layer_itself():
+    plain, fast = twins("torchfm vec kernel")
+    kind = type(plain.model)
+    for example in (plain, fast):
+        parametrize.register_parametrization(example.model, "kernel", nn.Tanh())
+    assert left_alone(plain.model, "it is parametrized")
+    assert runs_ours(fast)
+    assert_same(plain, fast)
+    assert not swapped(fastctr.restore(fast.model))
+    assert type(parametrize.remove_parametrizations(fast.model, "kernel")) is kind
+
+
+def test_other_code_under_the_same_name_is_left_alone(monkeypatch):
+    layers = load("torchfm.layer")
+    original = layers.FieldAwareFactorizationMachine.forward
+    saved = pickle.dumps(fastctr.accelerate(build("torchfm FFM").model))
+
+    @functools.wraps(original)
+    def newer(self, x):
+        return 2 * original(self, x)
+
+    monkeypatch.setattr(layers.FieldAwareFactorizationMachine, "forward", newer)
+    assert left_alone(build("torchfm FFM").model, "its code differs from that of torchfm 0.7.0")
+    with pytest.warns(UserWarning, match="no longer accelerated: its code differs"):
+        assert not swapped(pickle.loads(saved))
+
+    monkeypatch.setattr(layers.FactorizationMachine, "forward", eval("lambda self, x: x"))
+    assert left_alone(layers.FactorizationMachine(), "its source cannot be read")
+
+
+def test_a_fingerprint_follows_the_meaning_alone(tmp_path):
+    sources = [
+        "def f(x, n=0):\n    return x[:, n] * 0.5\n",
+        'def f(x: int, n = 0) -> int:\n  """Words."""\n  return (x[:,n]  # more\n    * .5)\n',
+        "def f(x, n=0):\n    return x[:, n] * 0.25\n",
+        "def f(x, n=None):\n    return x[:, n] * 0.5\n",
+        "def f(x, n=0):\n    return x[n, :] * 0.5\n",
+    ]
+    digests = []
+    for n, source in enumerate(sources):
+        (tmp_path / f"{n}.py").write_text(source)
+        digests.append(fingerprint([runpy.run_path(tmp_path / f"{n}.py")["f"]]))
+    assert digests[0] == digests[1]
+    assert len(set(digests)) == 4
+
+
+@pytest.mark.parametrize("name", examples.EXAMPLES)
+def test_arguments_keep_their_names(name):
+    model = fastctr.accelerate(build(name).model)
+    for path, swap in swapped(model).items():
+        original = getattr(model.get_submodule(path), swap.method).__wrapped__
+        theirs, ours = (inspect.signature(f).parameters.values() for f in (original, swap.replacement))
+        assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in theirs]
+
+
+def test_inputs_that_no_op_takes_go_to_the_peer():
+    layers = load("torchfm.layer")
+    for layer, x in [
+        (layers.FactorizationMachine(), torch.randn(2, 3, 4, 5)),
+        (layers.InnerProductNetwork(), torch.arange(24).view(2, 3, 4)),
+        (layers.CrossNetwork(4, 2), torch.randn(2, 3, 4)),
+        (layers.OuterProductNetwork(3, 4), torch.randn(2, 3, 4, dtype=torch.float64)),
+    ]:
+        expected = layer(x)
+        assert_close(fastctr.accelerate(layer)(x), expected)
+
+
+def test_torchrec_traces_it():
+    plain, fast = twins("TorchRec DLRM")
+    traced = load("torchrec.fx").symbolic_trace(fast.model)
+    assert_close(output(fast, traced), output(plain))
+
+
+def test_a_pickle_is_accelerated_in_a_new_process(tmp_path):
+    plain, fast = twins("torchfm FFM")
+    torch.save((fast.model, fast.inputs, output(plain)), tmp_path / "model.pt")
+    code = f"""
+import sys, torch
+sys.path.append({str(peers.FOLDER)!r})
+model, inputs, expected = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
+torch.testing.assert_close(model(*inputs), expected)
+print(type(model).__module__)
+"""
+    assert run_python(code) == "fastctr.integrations._accelerate"
+
+
+@pytest.fixture
+def process_group(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    yield
+    distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("name", ["torchfm AFM", "torchfm FFM", "torchfm xDeepFM", "torch-rechub DCN"])
+def test_distributed_data_parallel_finds_no_unused_parameter(name, process_group):
+    plain, fast = twins(name)
+    for example, model in ((plain, plain.model), (fast, nn.parallel.DistributedDataParallel(fast.model))):
+        torch.manual_seed(1)
+        for _ in range(2):  # the second step is the one that would complain
+            example.loss(model).backward()
+    assert_close(*[[p.grad for p in example.model.parameters()] for example in (fast, plain)])
