@@ -1,0 +1,9 @@
+"""From a file or a DataFrame to batches for the CTR models. Needs `fastctr[train]`."""
+
+from ._encoded import Batch, Encoded
+from ._encoder import Encoder
+from ._features import Features
+from ._read import read
+from ._table import Table
+
+__all__ = ["Batch", "Encoded", "Encoder", "Features", "Table", "read"]

@@ -1,0 +1,147 @@
+"""Delimited text. The layout comes from the first rows, and DuckDB parses the file strictly by it.
+
+DuckDB's own sniffer is off: it fits the layout to a malformed row, by skipping lines or merging columns.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import duckdb
+
+from ._sql import FALSE, NOT_A_NUMBER, TRUE, Connection, cleaned, one_file
+from ._table import Staged
+from ._text import compression, lines
+
+_DELIMITERS = "\t;,| "  # a tie goes to the one that is least likely to stand inside a cell
+_HEAD = 100
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Csv:
+    """`skip` lines, then perhaps a header, come before rows of `width` cells."""
+
+    path: Path
+    delimiter: str
+    quote: str
+    skip: int = 0
+    width: int = 0
+    header: bool = False
+
+    def records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each record's first line and its cells, the header's included."""
+        with lines(self.path) as file:
+            reader = csv.reader(
+                islice(file, self.skip, None),
+                delimiter=self.delimiter,
+                quotechar=self.quote or None,
+                quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+                skipinitialspace=self.delimiter != " ",
+                strict=strict,
+            )
+            line = self.skip + 1
+            try:
+                for cells in reader:
+                    yield line, [cell.strip() for cell in cells]
+                    line = self.skip + reader.line_num + 1
+            except csv.Error as error:
+                raise ValueError(
+                    f"{self.path}, line {line}: a quoted cell is not closed properly ({error}). "
+                    'If quotes are plain text in this file, set quote to ""'
+                ) from None
+
+    def filled(self) -> Iterator[tuple[int, list[str]]]:
+        return (record for record in self.records() if any(record[1]))
+
+    def place(self, index: int) -> str:
+        return f"line {next(islice(self.filled(), index + self.header, None))[0]}"
+
+    def first_of_width(self) -> int:
+        return next(line for line, cells in self.filled() if len(cells) == self.width)
+
+    def stage(self, connection: Connection, staged: Staged, decimal: str) -> None:
+        cells = [f"c{n}" for n in range(self.width)]
+        trimmed = "trim({0})"
+        if decimal == ",":
+            trimmed = r"regexp_replace(trim({0}), '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2')"
+        query = f"""
+            SELECT {", ".join(f"{cleaned(cell)} AS {cell}" for cell in cells)} FROM (
+                SELECT {", ".join(f"{trimmed.format(cell)} AS {cell}" for cell in cells)}
+                FROM read_csv(
+                    $1, auto_detect = false, hive_partitioning = false, compression = $2, delim = $3,
+                    quote = $4, escape = $4, skip = $5, header = $6, strict_mode = true,
+                    columns = {dict.fromkeys(cells, "VARCHAR")}))
+            WHERE {" OR ".join(f"{cell} <> ''" for cell in cells)}"""
+        options = compression(self.path), self.delimiter, self.quote, self.skip, self.header
+        try:
+            staged.write(connection, query, one_file(self.path), *options)
+        except (duckdb.InvalidInputException, duckdb.IOException) as error:
+            self._find_fault()
+            raise ValueError(f"{self.path} cannot be read: {str(error).splitlines()[0]}") from error
+
+    def _find_fault(self) -> None:
+        """DuckDB counts records where an editor counts lines, and for some faults gives no line."""
+        for line, cells in self.records(strict=True):
+            if cells and (len(cells) < self.width or any(cells[self.width :])):
+                raise ValueError(
+                    f"{self.path}, line {line}: expected {self.width} cells separated by "
+                    f"{self.delimiter!r}, found {len(cells)}: {self.delimiter.join(cells)[:100]!r}"
+                    + (". If the table starts further down, set skip" if line == self.skip + 1 else "")
+                )
+        with lines(self.path) as file:
+            for line, _ in enumerate(file, 1):
+                if isinstance(getattr(file, "newlines", None), tuple):
+                    raise ValueError(f"{self.path} mixes kinds of line ending, at or after line {line}")
+
+
+def sniff(
+    path: Path, delimiter: str | None, quote: str, skip: int | None, header: bool | None
+) -> tuple[Csv, list[list[str]]]:
+    """The layout, less the header, and the table's first records."""
+    candidates = [Csv(path, mark, quote, skip or 0) for mark in delimiter or _DELIMITERS]
+    heads = {layout: list(islice(layout.filled(), _HEAD)) for layout in candidates}
+    if not heads[candidates[0]]:
+        raise ValueError(f"{path} is empty")
+    shapes = {layout: _shape(head) for layout, head in heads.items()}
+    # Spaces separate cells only where nothing else does.
+    layout = max(candidates, key=lambda c: (shapes[c][1] > 1, c.delimiter != " ", shapes[c][0]))
+    if shapes[layout][1] == 1 and not delimiter:
+        layout = candidates[0]
+    head, width = heads[layout], shapes[layout][1]
+    if skip is None and header is not False and width > 1:
+        # Lines of one cell are titles if a header follows. Before data, they are malformed rows.
+        start = next((n for n, (_, cells) in enumerate(head) if not cells[0] or any(cells[1:])), 0)
+        if has_header([cells for _, cells in head[start:]]):
+            head = head[start:]
+    return replace(layout, skip=head[0][0] - 1, width=width), [cells for _, cells in head]
+
+
+def has_header(records: list[list[str]]) -> bool:
+    """A row of data has a number or a truth value in it. A header has none, or has a word above them."""
+    first, *rest = records
+    if len(first) > 2 and first == [str(n) for n in range(len(first))]:  # as pandas names bare columns
+        return True
+    if not any((_is_value(cell) and len(cell) > 1) or cell.isdigit() for cell in first):
+        return True
+    for n, cell in enumerate(first):
+        below = [cells[n] for cells in rest if n < len(cells) and cells[n]]
+        word = cell and not _is_value(cell) and cell.lower() not in NOT_A_NUMBER
+        if word and len(below) >= min(len(rest), 20) > 0 and all(map(_is_value, below)):
+            return True
+    return False
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in TRUE + FALSE
+
+
+def _shape(head: list[tuple[int, list[str]]]) -> tuple[int, int]:
+    """How many records have the commonest width, and that width."""
+    widths = Counter(len(cells) for _, cells in head)
+    width = max(widths, key=lambda w: (widths[w], w > 1), default=1)
+    return widths[width], width

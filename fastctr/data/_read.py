@@ -1,0 +1,182 @@
+"""Choosing a source's reader, and naming its columns."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from . import _csv, _libfm
+from ._sql import JOINT, Connection, cleaned, connect, one_file, text
+from ._table import Origin, Staged, Table
+
+_FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
+_SUFFIXES = {f".{form}": form for form in _FORMATS} | {".tsv": "csv", ".pq": "parquet", ".ffm": "libffm"}
+
+
+def read(
+    source: Any,
+    *,
+    format: str | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    columns: Sequence[str] | None = None,
+    skip: int | None = None,
+    quote: str | None = None,
+    decimal: str | None = None,
+    like: Mapping[str, Any] | None = None,
+) -> Table:
+    """Read a file or a pandas DataFrame. An option that is left out is inferred.
+
+    Args:
+        format: "csv" (any delimiter), "tsv", "parquet", "libfm" or "libffm"
+        header: whether a delimited file starts with the names of its columns
+        columns: names for the columns, in order. Without these or a header they are c0, c1 and so on.
+        skip: the number of lines above the table
+        quote: the character that quotes a cell, or "" if none does
+        decimal: "," if numbers are written as 1,5
+        like: the `layout` of an earlier table or of an encoder. A file with no header takes its names,
+            less the label's if it is a column short.
+    """
+    like = like or {}
+    _check(format, delimiter, columns, skip, quote, decimal)
+    staged = Staged()
+    with connect(staged.folder) as connection:
+        if hasattr(source, "iloc"):
+            origin, layout = Origin("the DataFrame"), {"format": "dataframe"}
+            found = _stage_frame(connection, staged, source)
+            return Table(staged, _names(origin, found, len(found), columns, like), layout, origin)
+
+        path = _existing(source)
+        form = format or _format(path, like, delimited=bool(delimiter or columns or header))
+        if form == "parquet":
+            origin, found = Origin(str(path)), _stage_parquet(connection, staged, path)
+            return Table(staged, _names(origin, found, len(found), columns, like), {"format": form}, origin)
+        if form in ("libfm", "libffm"):
+            _libfm.stage(connection, staged, path, form)
+            origin = Origin(str(path), partial(_libfm.place, path))
+            return Table(staged, list(_libfm.COLUMNS), {"format": form}, origin)
+
+        quote = like.get("quote", '"') if quote is None else quote
+        decimal = decimal or like.get("decimal", ".")
+        file, head = _csv.sniff(path, delimiter or ("\t" if form == "tsv" else None), quote, skip, header)
+        if header is None:
+            known = columns or like.get("columns", ())
+            named = 2 * len(set(head[0]) & set(known)) > len(head[0])
+            header = named or (like.get("header") is not False and _csv.has_header(head))
+        file = replace(file, header=header)
+        if header and len(head[0]) != file.width:
+            raise ValueError(
+                f"{path}, line {file.skip + 1}: the header has {len(head[0])} cells separated by "
+                f"{file.delimiter!r}, but line {file.first_of_width()} has {file.width}. "
+                "If the table starts further down, set skip"
+            )
+        origin = Origin(str(path), file.place)
+        names = _names(origin, head[0] if header else None, file.width, columns, like)
+        file.stage(connection, staged, decimal)
+        return Table(
+            staged, names, {"format": "csv", "header": header, "quote": quote, "decimal": decimal}, origin
+        )
+
+
+def _check(form: Any, delimiter: Any, columns: Any, skip: Any, quote: Any, decimal: Any) -> None:
+    for name, value, holds, wanted in (
+        ("format", form, form in _FORMATS, "one of " + ", ".join(_FORMATS)),
+        ("delimiter", delimiter, isinstance(delimiter, str) and len(delimiter) == 1, "one character"),
+        ("columns", columns, isinstance(columns, list | tuple), "a list of names"),
+        ("skip", skip, isinstance(skip, int) and skip >= 0, "a number of lines"),
+        ("quote", quote, isinstance(quote, str) and len(quote) <= 1, "one character or empty"),
+        ("decimal", decimal, decimal in (".", ","), "'.' or ','"),
+    ):
+        if value is not None and not holds:
+            raise ValueError(f"{name} must be {wanted}, got {value!r}")
+
+
+def _existing(source: Any) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise ValueError(f"the data must be a path or a pandas DataFrame, got {type(source).__name__}")
+    path = Path(source)
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+    if not path.is_file():
+        raise ValueError(f"{path} is not a regular file")
+    return path
+
+
+def _format(path: Path, like: Mapping[str, Any], delimited: bool) -> str:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _SUFFIXES:
+        return _SUFFIXES[suffix]
+    with path.open("rb") as file:
+        if file.read(4) == b"PAR1":
+            return "parquet"
+    if like.get("format") in ("csv", "libfm", "libffm"):
+        return like["format"]
+    return "csv" if delimited else _libfm.sniff(path) or "csv"
+
+
+def _names(
+    origin: Origin, found: list[str] | None, width: int, given: Sequence[str] | None, like: Mapping[str, Any]
+) -> list[str]:
+    if found == [str(n) for n in range(width)]:  # as pandas names bare columns
+        found = None
+    earlier = given or (like.get("columns") if found is None else None)
+    if earlier:
+        unlabelled = [name for name in earlier if name != like.get("label")]
+        names = [str(name) for name in (unlabelled if len(unlabelled) == width else earlier)]
+        if len(names) != width:
+            raise ValueError(f"{origin.name} has {width} columns, but {len(names)} are expected")
+    else:
+        names = [name.strip() or f"c{n}" for n, name in enumerate(found or [""] * width)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{origin.name} has {count} columns named {name!r}: rename them, or set columns")
+    return names
+
+
+def _stage_frame(connection: Connection, staged: Staged, frame: Any) -> list[str]:
+    if not frame.shape[1]:
+        raise ValueError("the DataFrame has no columns")
+    renamed = frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1)
+    for name in renamed.columns[renamed.dtypes == "object"]:
+        # DuckDB would guess one type from a sample, and round long integers to doubles.
+        renamed[name] = renamed[name].map(_as_text, na_action="ignore").astype("string")
+    connection.register("frame", renamed)
+    _stage_typed(connection, staged, "frame")
+    return [str(name) for name in frame.columns]
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+        return "".join(f"{item}{JOINT}" for item in cell if item is not None)
+    return str(cell)
+
+
+def _stage_parquet(connection: Connection, staged: Staged, path: Path) -> list[str]:
+    try:
+        return _stage_typed(connection, staged, "read_parquet($1, hive_partitioning = false)", one_file(path))
+    except duckdb.Error as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
+
+
+def _stage_typed(connection: Connection, staged: Staged, source: str, *parameters: object) -> list[str]:
+    """Typed cells become the text that a CSV file would hold."""
+    described = connection.execute(f"DESCRIBE FROM {source}", parameters).fetchall()
+    texts = []
+    for n, (_, kind, *_) in enumerate(described):
+        cell = f"trim(#{n + 1}::VARCHAR)"
+        if kind in ("FLOAT", "DOUBLE"):
+            whole = f"#{n + 1} = trunc(#{n + 1}) AND abs(#{n + 1}) < 1e30"
+            cell = (
+                f"CASE WHEN {whole} THEN #{n + 1}::HUGEINT::VARCHAR WHEN NOT isnan(#{n + 1}) THEN {cell} END"
+            )
+        elif kind.endswith("]"):
+            cell = f"nullif(array_to_string(#{n + 1}, {text(JOINT)}), '') || {text(JOINT)}"
+        texts.append(f"{cell} AS t{n}")
+    cells = ", ".join(f"{cleaned(f't{n}')} AS c{n}" for n in range(len(texts)))
+    staged.write(connection, f"SELECT {cells} FROM (SELECT {', '.join(texts)} FROM {source})", *parameters)
+    return [name for name, *_ in described]

@@ -1,0 +1,140 @@
+"""Rows of cleaned text, kept in a temporary Parquet file."""
+
+import copy
+import difflib
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._sql import Connection, connect, one_file, row
+
+_ROW_GROUP = 1 << 16
+
+
+class Staged:
+    """The temporary file, with columns c0, c1 and so on. It is deleted with its last table."""
+
+    def __init__(self) -> None:
+        self.folder = tempfile.mkdtemp(prefix="fastctr-")
+        self.path, self.count = Path(self.folder, "rows.parquet"), 0
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def write(self, connection: Connection, query: str, *parameters: object) -> None:
+        options = f"FORMAT parquet, ROW_GROUP_SIZE {_ROW_GROUP}"
+        copy_to = f"COPY ({query}) TO ${len(parameters) + 1} ({options})"
+        (self.count,) = row(connection, copy_to, *parameters, str(self.path))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """For messages: the source's name, and where in it the row of a given index lies."""
+
+    name: str
+    place: Callable[[int], str] = lambda index: f"row {index + 1}"
+
+
+class Table:
+    """The rows that `read` found, or a split of them.
+
+    Attributes:
+        columns: their names
+        layout: how they were read, as plain values that JSON can hold. `read(like=...)` takes it.
+    """
+
+    def __init__(self, staged: Staged, columns: list[str], layout: dict[str, Any], origin: Origin) -> None:
+        self.columns, self.layout = columns, {**layout, "columns": list(columns)}
+        self._staged, self._origin = staged, origin
+        self._kept = np.ones(staged.count, bool)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._kept))
+
+    def __repr__(self) -> str:
+        return f"Table({self._origin.name}: {len(self):,} rows, {len(self.columns)} columns)"
+
+    def split(
+        self, valid: float = 0.1, test: float = 0.1, *, seed: int = 0, ordered: bool = False
+    ) -> tuple["Table", "Table", "Table"]:
+        """The training, validation and test rows, each in their first order.
+
+        `valid` and `test` are shares of the rows. They are drawn at random, or if `ordered`, come last.
+        """
+        if not (valid >= 0 and test >= 0 and valid + test < 1):
+            raise ValueError(f"valid and test must be at least 0 and sum to below 1, got {valid} and {test}")
+        held = [max(1, round(share * len(self))) if share else 0 for share in (valid, test)]
+        if sum(held) >= len(self):
+            raise ValueError(f"{self._origin.name} has {len(self)} rows, too few to split")
+        owners = np.repeat(np.arange(3, dtype=np.int8), [len(self) - sum(held), *held])
+        if not ordered:
+            np.random.RandomState(seed % 2**32).shuffle(owners)  # NumPy never changes this stream
+        parts = copy.copy(self), copy.copy(self), copy.copy(self)
+        for owner, part in enumerate(parts):
+            part._kept = self._kept.copy()
+            part._kept[self._kept] = owners == owner
+        return parts
+
+    def column(self, name: str | int) -> np.ndarray:
+        """A column's cleaned text, in row order, with "" for an empty cell."""
+        with self._connect() as connection:
+            query = f"SELECT coalesce({self._cell(name)}::VARCHAR, '') AS cell FROM rows"
+            return np.asarray(connection.execute(query).fetchnumpy()["cell"], dtype=object)
+
+    @property
+    def _sparse(self) -> bool:
+        """Its second column is a list of (field, index, value)."""
+        return self.layout["format"] in ("libfm", "libffm")
+
+    def _name(self, key: str | int) -> str:
+        """The column of this name, or of this name in a typed header (`age:float`), or at this position."""
+        if key in self.columns:
+            return str(key)
+        key = str(key)
+        typed = [name for name in self.columns if name.rpartition(":")[0] == key]
+        if len(typed) == 1:
+            return typed[0]
+        if key not in self.columns and key.isdecimal() and int(key) < len(self.columns):
+            return self.columns[int(key)]
+        return self._exactly(key)
+
+    def _exactly(self, name: str) -> str:
+        if name in self.columns:
+            return name
+        lower = {column.lower(): column for column in self.columns}
+        close = difflib.get_close_matches(name.lower(), lower, n=1, cutoff=0.8)
+        hint = f" Did you mean {lower[close[0]]!r}?" if close else ""
+        if self.layout.get("header") is False:
+            hint += " It was read as having no header: if it has one, set header to true."
+        listed = ", ".join(self.columns[:50]) + (", ..." if len(self.columns) > 50 else "")
+        raise ValueError(f"{self._origin.name} has no column {name!r}.{hint} Its columns are: {listed}")
+
+    def _cell(self, key: str | int) -> str:
+        """The column's name in SQL."""
+        return f"c{self.columns.index(self._name(key))}"
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        """With the view `rows`: this table's cells, and `i`, each row's index in the source."""
+        with connect(self._staged.folder) as connection:
+            connection.execute("SET VARIABLE path = $1", [one_file(self._staged.path)])
+            source = "read_parquet(getvariable('path'), file_row_number = true, hive_partitioning = false)"
+            if not self._kept.all():
+                connection.execute("SET VARIABLE kept = $1::BLOB::BIT", [np.packbits(self._kept).tobytes()])
+                source += " WHERE get_bit(getvariable('kept'), file_row_number::INTEGER) = 1"
+            connection.execute(f"CREATE VIEW rows AS SELECT file_row_number AS i, * FROM {source}")
+            yield connection
+
+    def _chunks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Stretches of the source: the index of the first row, and which of the rows are this table's."""
+        for start in range(0, len(self._kept), 4 * _ROW_GROUP):
+            if (kept := self._kept[start : start + 4 * _ROW_GROUP]).any():
+                yield start, kept
+
+    def _error(self, index: int, problem: str) -> ValueError:
+        return ValueError(f"{self._origin.name}, {self._origin.place(index)}: {problem}")
