@@ -34,12 +34,13 @@ class Entry:
     def run(self, folder: Path) -> Record:
         with TemporaryDirectory() as out:
             metrics = train(**self.paths(folder), out=Path(out) / "model", **self.options)
+        history = metrics.pop("history")
         return {
             "files": dict(self.files),
             "options": dict(self.options),
             "published": dict(self.published),
             "targets": dict(self.targets),
-            "metrics": metrics,
+            "metrics": metrics | {"epochs": len(history)},
         }
 
 
