@@ -22,8 +22,9 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 class Data:
     """[data]: which columns mean what, how files are read, and how the rows are split."""
 
-    label: str | None = None
-    positive: str | int | bool | None = None
+    label: str | int | None = None
+    positive: str | float | bool | None = None
+    regression: bool = False
     user: str | None = None
     item: str | None = None
     time: str | None = None
@@ -31,6 +32,9 @@ class Data:
     header: bool | None = None
     delimiter: str | None = None
     columns: list[str] | None = None
+    skip: int | None = None
+    quote: str | None = None
+    decimal: str | None = None
     split: Literal["random", "ordered"] | None = None
     valid_fraction: float = 0.1
     test_fraction: float = 0.1
@@ -40,7 +44,7 @@ class Data:
 
     def reading(self) -> dict[str, Any]:
         """The keywords of `fastctr.data.read` that are set."""
-        keys = ("format", "header", "delimiter", "columns")
+        keys = ("format", "header", "delimiter", "columns", "skip", "quote", "decimal")
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
 
 
@@ -165,16 +169,21 @@ def section(kind: type[_T], table: Mapping[str, Any], name: str) -> _T:
 
 def check_options(kind: type, table: Mapping[str, Any], name: str, reserved: Collection[str] = ()) -> None:
     """Raises unless each key is an optional argument of the class, not `reserved`, and of its type."""
-    known = [key for key in defaults(kind) if key not in reserved]
+    check_keys(kind, table, name, reserved)
     hints = typing.get_type_hints(
         kind if dataclasses.is_dataclass(kind) else inspect.getattr_static(kind, "__init__")
     )
     for key, value in table.items():
+        if not _fits(value, hints[key]):
+            raise ValueError(f"[{name}] {key} must be {_spelled(hints[key])}, got {value!r}")
+
+
+def check_keys(kind: type, table: Mapping[str, Any], name: str, reserved: Collection[str] = ()) -> None:
+    known = [key for key in defaults(kind) if key not in reserved]
+    for key in table:
         if key not in known:
             owner = f"[model] of {kind.__name__}" if name == "model" else f"[{name}]"
             raise ValueError(f"{owner} has no key {key!r}: {suggestion(key, known)}")
-        if not _fits(value, hints[key]):
-            raise ValueError(f"[{name}] {key} must be {_spelled(hints[key])}, got {value!r}")
 
 
 def defaults(kind: type) -> dict[str, Any]:
@@ -205,8 +214,6 @@ def _fits(value: Any, hint: Any) -> bool:
         return any(_fits(value, member) for member in arguments)
     if origin is Literal:
         return value in arguments
-    if origin is not None and issubclass(origin, Mapping):
-        return isinstance(value, Mapping) and all(_fits(item, arguments[1]) for item in value.values())
     if origin is not None:
         return isinstance(value, list | tuple) and all(_fits(item, arguments[0]) for item in value)
     if hint in (int, float):
@@ -220,8 +227,6 @@ def _spelled(hint: Any) -> str:
         return " or ".join(_spelled(member) for member in arguments if member is not type(None))
     if origin is Literal:
         return " or ".join(map(repr, arguments))
-    if origin is not None and issubclass(origin, Mapping):
-        return f"a table, each value {_spelled(arguments[1])}"
     if origin is not None:
         return f"a list, each entry {_spelled(arguments[0])}"
     return _WORDS.get(hint, "a value")

@@ -132,7 +132,7 @@ class Loop:
             window, losses, scores = steps[start : start + _WINDOW], [], []
             sizes = [min(self.batch_size, self._task.num_samples - step * self.batch_size) for step in window]
             for size in sizes:
-                batch = [t if t is None else t.to(device, non_blocking=True) for t in next(stream)]
+                batch: Batch = [t if t is None else t.to(device, non_blocking=True) for t in next(stream)]
                 if self._settings.online:
                     with torch.no_grad():
                         scores.append(self._task.score(learner.model.eval(), batch))

@@ -31,7 +31,7 @@ def pick_device(name: str | torch.device | None) -> torch.device:
         raise ValueError(f"device must be cpu, cuda or cuda:N, got {name!r}")
     if kind == "cpu":
         return torch.device("cpu")
-    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if number >= (count := torch.cuda.device_count()):
         raise ValueError(f"device cuda:{number}: torch {torch.__version__} sees {count} GPUs")
     return torch.device("cuda", number)
