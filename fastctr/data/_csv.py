@@ -4,6 +4,7 @@ DuckDB's own sniffer is off: it fits the layout to a malformed row, by skipping 
 """
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from ._sql import FALSE, NOT_A_NUMBER, TRUE, Connection, cleaned, one_file
 from ._table import Staged
 from ._text import compression, lines
 
-_DELIMITERS = "\t;,| "  # a tie goes to the one that is least likely to stand inside a cell
+_log = logging.getLogger("fastctr.data")
 _HEAD = 100
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -50,6 +51,8 @@ class Csv:
                     yield line, [cell.strip() for cell in cells]
                     line = self.skip + reader.line_num + 1
             except csv.Error as error:
+                if not strict:  # a wrong guess at the delimiter can open a quote that never ends
+                    return
                 raise ValueError(
                     f"{self.path}, line {line}: a quoted cell is not closed properly ({error}). "
                     'If quotes are plain text in this file, set quote to ""'
@@ -59,10 +62,19 @@ class Csv:
         return (record for record in self.records() if any(record[1]))
 
     def place(self, index: int) -> str:
-        return f"line {next(islice(self.filled(), index + self.header, None))[0]}"
+        rows = (line for line, cells in self.records() if cells or self.width == 1)  # as DuckDB counts
+        line = next(islice(rows, index + self.header, None), None)
+        return f"line {line}" if line else f"row {index + 1}"
 
-    def first_of_width(self) -> int:
-        return next(line for line, cells in self.filled() if len(cells) == self.width)
+    def with_header(self, names: list[str]) -> "Csv":
+        if len(names) != self.width:
+            line = next(line for line, cells in self.filled() if len(cells) == self.width)
+            raise ValueError(
+                f"{self.path}, line {self.skip + 1}: the header has {len(names)} cells separated by "
+                f"{self.delimiter!r}, but line {line} has {self.width}. "
+                "If the table starts further down, set skip"
+            )
+        return replace(self, header=True)
 
     def stage(self, connection: Connection, staged: Staged, decimal: str) -> None:
         cells = [f"c{n}" for n in range(self.width)]
@@ -70,19 +82,25 @@ class Csv:
         if decimal == ",":
             trimmed = r"regexp_replace(trim({0}), '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2')"
         query = f"""
-            SELECT {", ".join(f"{cleaned(cell)} AS {cell}" for cell in cells)} FROM (
+            SELECT {", ".join(f"{cleaned(cell)} AS {cell}" for cell in cells)},
+                {" AND ".join(f"coalesce({cell}, '') = ''" for cell in cells)} AS blank
+            FROM (
                 SELECT {", ".join(f"{trimmed.format(cell)} AS {cell}" for cell in cells)}
                 FROM read_csv(
                     $1, auto_detect = false, hive_partitioning = false, compression = $2, delim = $3,
                     quote = $4, escape = $4, skip = $5, header = $6, strict_mode = true,
-                    columns = {dict.fromkeys(cells, "VARCHAR")}))
-            WHERE {" OR ".join(f"{cell} <> ''" for cell in cells)}"""
+                    columns = {dict.fromkeys(cells, "VARCHAR")}))"""
         options = compression(self.path), self.delimiter, self.quote, self.skip, self.header
         try:
             staged.write(connection, query, one_file(self.path), *options)
         except (duckdb.InvalidInputException, duckdb.IOException) as error:
             self._find_fault()
             raise ValueError(f"{self.path} cannot be read: {str(error).splitlines()[0]}") from error
+        query = "SELECT file_row_number AS i FROM read_parquet($1, file_row_number = true) WHERE blank"
+        blank = connection.execute(query, [one_file(staged.path)]).fetchnumpy()["i"]
+        staged.kept[blank] = False
+        if len(blank):  # they may have been meant as rows with every value missing
+            _log.warning(f"{self.path}: skipped {len(blank):,} empty rows, from {self.place(blank[0])} on")
 
     def _find_fault(self) -> None:
         """DuckDB counts records where an editor counts lines, and for some faults gives no line."""
@@ -100,18 +118,16 @@ class Csv:
 
 
 def sniff(
-    path: Path, delimiter: str | None, quote: str, skip: int | None, header: bool | None
+    path: Path, delimiters: str, quote: str, skip: int | None, header: bool | None
 ) -> tuple[Csv, list[list[str]]]:
-    """The layout, less the header, and the table's first records."""
-    candidates = [Csv(path, mark, quote, skip or 0) for mark in delimiter or _DELIMITERS]
+    """The layout, less the header, and the table's first records. A tie goes to the earlier delimiter."""
+    candidates = [Csv(path, mark, quote, skip or 0) for mark in delimiters]
     heads = {layout: list(islice(layout.filled(), _HEAD)) for layout in candidates}
     if not heads[candidates[0]]:
         raise ValueError(f"{path} is empty")
     shapes = {layout: _shape(head) for layout, head in heads.items()}
     # Spaces separate cells only where nothing else does.
     layout = max(candidates, key=lambda c: (shapes[c][1] > 1, c.delimiter != " ", shapes[c][0]))
-    if shapes[layout][1] == 1 and not delimiter:
-        layout = candidates[0]
     head, width = heads[layout], shapes[layout][1]
     if skip is None and header is not False and width > 1:
         # Lines of one cell are titles if a header follows. Before data, they are malformed rows.
@@ -121,19 +137,18 @@ def sniff(
     return replace(layout, skip=head[0][0] - 1, width=width), [cells for _, cells in head]
 
 
-def has_header(records: list[list[str]]) -> bool:
-    """A row of data has a number or a truth value in it. A header has none, or has a word above them."""
+def has_header(records: list[list[str]], labelled: bool = True) -> bool:
+    """A header has words above numbers, or, where every row has a label, no number or truth value."""
     first, *rest = records
     if len(first) > 2 and first == [str(n) for n in range(len(first))]:  # as pandas names bare columns
         return True
-    if not any((_is_value(cell) and len(cell) > 1) or cell.isdigit() for cell in first):
-        return True
+    values = sum(cell.isdigit() or (_is_value(cell) and len(cell) > 1) for cell in first)  # y is a name too
+    words = 0
     for n, cell in enumerate(first):
         below = [cells[n] for cells in rest if n < len(cells) and cells[n]]
-        word = cell and not _is_value(cell) and cell.lower() not in NOT_A_NUMBER
-        if word and len(below) >= min(len(rest), 20) > 0 and all(map(_is_value, below)):
-            return True
-    return False
+        if cell and not _is_value(cell) and cell.lower() not in NOT_A_NUMBER:
+            words += len(below) >= min(len(rest), 20) > 0 and all(map(_is_value, below))
+    return words > values or (labelled and not values)
 
 
 def _is_value(cell: str) -> bool:

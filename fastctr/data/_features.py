@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 KINDS = ("categorical", "numeric", "bucketed", "dense", "multi", "ignore")
 
@@ -62,8 +63,8 @@ class Features:
             raise ValueError(f"features: {key} must be {wanted}, got {getattr(self, key)!r}")
 
 
-def _is_list(value: object, kind: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)  # type: ignore[arg-type]
+def _is_list(value: object, kind: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)
 
 
 def _is_count(value: object) -> bool:

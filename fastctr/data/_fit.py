@@ -63,20 +63,19 @@ def fit_sparse(connection: Connection, table: Table, options: Features) -> list[
         if getattr(options, key):
             raise ValueError(f"features: {key} names columns, and a {table.layout['format']} file has none")
     entries = "(SELECT unnest(range(len(c1))) AS position, unnest(c1, recursive := true) FROM rows)"
-    places = f"SELECT min(position) = max(position) AS fixed FROM {entries} GROUP BY index"
-    (fixed,) = (
-        row(connection, f"SELECT bool_and(fixed) FROM ({places})")
-        if table.layout["format"] == "libfm"
-        else (None,)
-    )
-    by = "field" if fixed is None else "position" if fixed else "index"
+    by = "field"
+    if table.layout["format"] == "libfm":
+        places = f"SELECT min(position) = max(position) AS fixed FROM {entries} GROUP BY index"
+        by = "index" if row(connection, f"SELECT bool_and(fixed) FROM ({places})") == (False,) else "position"
     if by == "index":
         ranges = _index_ranges(connection)
     else:
         ranges = connection.execute(f"SELECT DISTINCT {by}, {by} FROM {entries} ORDER BY 1").fetchall()
     names = [f"field_{first if by == 'field' else n}" for n, (first, _) in enumerate(ranges)]
-    for key in options.hashed.keys() - names:
-        raise ValueError(f"features: there is no field {key!r} to hash. The fields are: {', '.join(names)}")
+    if strays := sorted(options.hashed.keys() - names):
+        raise ValueError(
+            f"features: there is no field {strays[0]!r} to hash. The fields are: {', '.join(names)}"
+        )
     features: list[kinds.Feature] = []
     for name, (first, last) in zip(names, ranges, strict=True):
         buckets = options.hashed.get(name)

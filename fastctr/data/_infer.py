@@ -36,7 +36,7 @@ def infer(connection: Connection, table: Table, name: str) -> str:
         FROM counts WHERE NOT absent""",
     )
     if not distinct:
-        return "categorical"
+        return "ignore" if row(connection, "SELECT count(*) FROM counts") == (1,) else "categorical"
     if lists or piped > distinct / 4:
         return "multi"
     if commas and commas + numbers == distinct:

@@ -41,7 +41,7 @@ class Feature:
         return 1
 
     def entries(self, table: Table, rows: str) -> str:
-        """A query over `rows` that gives (i, slot, id, value), or for `Tokens`, a token in place of the id."""
+        """A query over `rows` for (i, slot, id, value). `Tokens` give a token in place of the id."""
         raise NotImplementedError
 
     def summary(self) -> str:
@@ -58,7 +58,8 @@ class Number(Feature):
         c = cell(table, self.name)
         absent = is_missing(c, self.missing)
         given = f"CASE WHEN NOT {absent} THEN {number(c)} END" if self.missing else number(c)
-        return f"""SELECT i, 0 AS slot, {value} AS value, CASE WHEN x IS NOT NULL OR {absent} THEN {id} END AS id
+        return f"""SELECT i, 0 AS slot, {value} AS value,
+                CASE WHEN x IS NOT NULL OR {absent} THEN {id} END AS id
             FROM (SELECT i, {c}, {given} AS x FROM {rows})"""
 
 
@@ -163,7 +164,8 @@ class Cross(Tokens):
                 part = f"""CASE WHEN {is_missing(c, self.missing)} THEN '' WHEN {x} < 0 THEN '-'
                     WHEN {x} = 0 THEN '0' ELSE 'b' || floor(2 * ln({x}))::INTEGER END"""
             parts.append(f"coalesce({part}, '')")
-        return f"SELECT i, 0 AS slot, concat_ws({text(JOINT)}, {', '.join(parts)}) AS token, 1 AS value FROM {rows}"
+        token = f"concat_ws({text(JOINT)}, {', '.join(parts)})"
+        return f"SELECT i, 0 AS slot, {token} AS token, 1 AS value FROM {rows}"
 
 
 @dataclass(kw_only=True)
@@ -187,7 +189,7 @@ class Multi(Bag):
 
     def entries(self, table: Table, rows: str) -> str:
         c, joint = cell(table, self.name), text(JOINT)
-        joined = f"CASE WHEN contains({c}, {joint}) THEN {c} ELSE replace({c}, {text(self.separator)}, {joint}) END"
+        joined = f"if(contains({c}, {joint}), {c}, replace({c}, {text(self.separator)}, {joint}))"
         items = f"list_filter(list_transform(split({joined}, {joint}), lambda w: trim(w)), lambda w: w <> '')"
         return f"""SELECT i, slot, coalesce({cleaned("item")}, '') AS token, value FROM (
             SELECT i, unnest(range(n)) AS slot, unnest(items) AS item, 1 / least(n, {self.slots:d}) AS value
@@ -212,7 +214,8 @@ class Sparse(Bag):
         key = {"field": "e.field", "index": "e.index", "position": "n - 1"}[self.by]
         own = f"list_filter(c1, lambda e, n: {key} BETWEEN {self.first:d} AND {self.last:d})"
         return f"""SELECT i, slot, e.index::VARCHAR AS token, e.value / {_double(self.scale)} AS value FROM (
-            SELECT i, unnest(range(len(own))) AS slot, unnest(own) AS e FROM (SELECT i, {own} AS own FROM {rows}))"""
+            SELECT i, unnest(range(len(own))) AS slot, unnest(own) AS e
+            FROM (SELECT i, {own} AS own FROM {rows}))"""
 
 
 BY_KIND = {kind.kind: kind for kind in (Categorical, Numeric, Dense, Bucketed, Multi, Cross, Sparse)}

@@ -24,15 +24,16 @@ class Label:
         if positive is not None:
             if regression:
                 raise ValueError("a regression has no positive label")
-            (positive,) = row(connection, f"SELECT {cleaned('$1')}", str(positive).strip())
-        label = cls(column=column, positive=positive, regression=regression)  # type: ignore[arg-type]
+            (cell,) = row(connection, f"SELECT {cleaned('$1')}", str(positive).strip())
+        label = cls(column=column, positive=None if positive is None else cell or "", regression=regression)
         label.check(connection, table)
         if not regression:
             c = table._cell(column)
             ones, seen, zero, minus = row(
                 connection,
                 f"""SELECT bool_or({label.value(table)} = 1), list({c} ORDER BY {c})[:10],
-                    bool_or({number(c)} = 0), bool_or({number(c)} = -1) FROM (SELECT DISTINCT {c} FROM rows)""",
+                    bool_or({number(c)} = 0), bool_or({number(c)} = -1)
+                FROM (SELECT DISTINCT {c} FROM rows)""",
             )
             where = f"{table._origin.name}: the label {column!r}"
             if positive is not None and not ones:

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from ._sql import JOINT, Connection, cleaned, connect, one_file, text
 from ._table import Origin, Staged, Table
 
 _FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
+_DELIMITERS = "\t;,|"  # the least likely to stand inside a cell first
 _SUFFIXES = {f".{form}": form for form in _FORMATS} | {".tsv": "csv", ".pq": "parquet", ".ffm": "libffm"}
 
 
@@ -40,22 +40,23 @@ def read(
         quote: the character that quotes a cell, or "" if none does
         decimal: "," if numbers are written as 1,5
         like: the `layout` of an earlier table or of an encoder. A file with no header takes its names,
-            less the label's if it is a column short.
+            less the label's if it is a column short, and its quote and decimal mark carry over.
     """
     like = like or {}
-    _check(format, delimiter, columns, skip, quote, decimal)
+    _check(format, header, delimiter, columns, skip, quote, decimal)
     staged = Staged()
     with connect(staged.folder) as connection:
         if hasattr(source, "iloc"):
-            origin, layout = Origin("the DataFrame"), {"format": "dataframe"}
-            found = _stage_frame(connection, staged, source)
-            return Table(staged, _names(origin, found, len(found), columns, like), layout, origin)
+            origin, found = Origin("the DataFrame"), _stage_frame(connection, staged, source)
+            names, layout = _names(origin, found, len(found), columns, like)
+            return Table(staged, names, {"format": "dataframe", **layout}, origin)
 
         path = _existing(source)
         form = format or _format(path, like, delimited=bool(delimiter or columns or header))
         if form == "parquet":
             origin, found = Origin(str(path)), _stage_parquet(connection, staged, path)
-            return Table(staged, _names(origin, found, len(found), columns, like), {"format": form}, origin)
+            names, layout = _names(origin, found, len(found), columns, like)
+            return Table(staged, names, {"format": form, **layout}, origin)
         if form in ("libfm", "libffm"):
             _libfm.stage(connection, staged, path, form)
             origin = Origin(str(path), partial(_libfm.place, path))
@@ -63,29 +64,24 @@ def read(
 
         quote = like.get("quote", '"') if quote is None else quote
         decimal = decimal or like.get("decimal", ".")
-        file, head = _csv.sniff(path, delimiter or ("\t" if form == "tsv" else None), quote, skip, header)
+        delimiters = delimiter or ("\t" if form == "tsv" else like.get("delimiter", " ") + _DELIMITERS)
+        file, head = _csv.sniff(path, delimiters, quote, skip, header)
         if header is None:
-            known = columns or like.get("columns", ())
-            named = 2 * len(set(head[0]) & set(known)) > len(head[0])
-            header = named or (like.get("header") is not False and _csv.has_header(head))
-        file = replace(file, header=header)
-        if header and len(head[0]) != file.width:
-            raise ValueError(
-                f"{path}, line {file.skip + 1}: the header has {len(head[0])} cells separated by "
-                f"{file.delimiter!r}, but line {file.first_of_width()} has {file.width}. "
-                "If the table starts further down, set skip"
-            )
+            known = {*(columns or like.get("columns", ())), *like.get("renamed", ())}
+            named = 2 * len(known.intersection(head[0])) > len(head[0])
+            header = named or _csv.has_header(head, labelled=like.get("header") is not False)
+        file = file.with_header(head[0]) if header else file
         origin = Origin(str(path), file.place)
-        names = _names(origin, head[0] if header else None, file.width, columns, like)
+        names, layout = _names(origin, head[0] if header else None, file.width, columns, like)
         file.stage(connection, staged, decimal)
-        return Table(
-            staged, names, {"format": "csv", "header": header, "quote": quote, "decimal": decimal}, origin
-        )
+        layout |= {"header": header, "delimiter": file.delimiter, "quote": quote, "decimal": decimal}
+        return Table(staged, names, {"format": "csv", **layout}, origin)
 
 
-def _check(form: Any, delimiter: Any, columns: Any, skip: Any, quote: Any, decimal: Any) -> None:
+def _check(form: Any, header: Any, delimiter: Any, columns: Any, skip: Any, quote: Any, decimal: Any) -> None:
     for name, value, holds, wanted in (
         ("format", form, form in _FORMATS, "one of " + ", ".join(_FORMATS)),
+        ("header", header, isinstance(header, bool), "true or false"),
         ("delimiter", delimiter, isinstance(delimiter, str) and len(delimiter) == 1, "one character"),
         ("columns", columns, isinstance(columns, list | tuple), "a list of names"),
         ("skip", skip, isinstance(skip, int) and skip >= 0, "a number of lines"),
@@ -121,21 +117,25 @@ def _format(path: Path, like: Mapping[str, Any], delimited: bool) -> str:
 
 def _names(
     origin: Origin, found: list[str] | None, width: int, given: Sequence[str] | None, like: Mapping[str, Any]
-) -> list[str]:
+) -> tuple[list[str], dict[str, Any]]:
+    """The columns' names, and for the layout, which of the source's own they replaced."""
     if found == [str(n) for n in range(width)]:  # as pandas names bare columns
         found = None
-    earlier = given or (like.get("columns") if found is None else None)
-    if earlier:
-        unlabelled = [name for name in earlier if name != like.get("label")]
-        names = [str(name) for name in (unlabelled if len(unlabelled) == width else earlier)]
+    own = [name.strip() or f"c{n}" for n, name in enumerate(found or [""] * width)]
+    names = [like.get("renamed", {}).get(name, name) for name in own]
+    # Names that an earlier table had are matched, in whatever order they come.
+    matched = found and given and list(given) == like.get("columns") and set(names) <= set(given)
+    expected = given or (None if found else like.get("columns"))
+    if expected and not matched:
+        unlabelled = [name for name in expected if name != like.get("label")]
+        names = [str(name) for name in (unlabelled if len(unlabelled) == width else expected)]
         if len(names) != width:
             raise ValueError(f"{origin.name} has {width} columns, but {len(names)} are expected")
-    else:
-        names = [name.strip() or f"c{n}" for n, name in enumerate(found or [""] * width)]
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"{origin.name} has {count} columns named {name!r}: rename them, or set columns")
-    return names
+    renamed = found and own != names and len(set(own)) == width
+    return names, {"renamed": dict(zip(own, names, strict=True))} if renamed else {}
 
 
 def _stage_frame(connection: Connection, staged: Staged, frame: Any) -> list[str]:

@@ -23,13 +23,14 @@ class Staged:
 
     def __init__(self) -> None:
         self.folder = tempfile.mkdtemp(prefix="fastctr-")
-        self.path, self.count = Path(self.folder, "rows.parquet"), 0
+        self.path = Path(self.folder, "rows.parquet")
+        self.kept = np.ones(0, bool)  # for each of its rows, whether it is data
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def write(self, connection: Connection, query: str, *parameters: object) -> None:
         options = f"FORMAT parquet, ROW_GROUP_SIZE {_ROW_GROUP}"
         copy_to = f"COPY ({query}) TO ${len(parameters) + 1} ({options})"
-        (self.count,) = row(connection, copy_to, *parameters, str(self.path))
+        self.kept = np.ones(row(connection, copy_to, *parameters, str(self.path)), bool)
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,7 @@ class Table:
 
     def __init__(self, staged: Staged, columns: list[str], layout: dict[str, Any], origin: Origin) -> None:
         self.columns, self.layout = columns, {**layout, "columns": list(columns)}
-        self._staged, self._origin = staged, origin
-        self._kept = np.ones(staged.count, bool)
+        self._staged, self._origin, self._kept = staged, origin, staged.kept
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._kept))

@@ -1,0 +1,188 @@
+import gc
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastctr.data import read
+
+CLEAN = "label,city,price\n1,New York,12\n0,,3.5\n1,Köln,7\n"
+CELLS = {"label": ["1", "0", "1"], "city": ["New York", "", "Köln"], "price": ["12", "3.5", "7"]}
+BODY = CLEAN.partition("\n")[2]
+
+
+def cells(table):
+    return {name: table.column(name).tolist() for name in table.columns}
+
+
+MESSY = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "bars": CLEAN.replace(",", "|"),
+    "mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "no last newline": CLEAN.rstrip(),
+    "padded": CLEAN.replace(",", " ,  "),
+    "quoted": CLEAN.replace("New York", '"New York"').replace("label", '"label"'),
+    "empty rows": "\n,,\n" + CLEAN.replace("\n0", "\n\n , ,\n0") + ",,\n\n",
+    "title": "Clicks in May\n\n" + CLEAN,
+    "padded title": "\ufeffClicks,,\r\n,,\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
+    "floats": CLEAN.replace("12", "12.00").replace("\n1,", "\n1.0,"),
+}
+
+
+@pytest.mark.parametrize("content", MESSY.values(), ids=MESSY)
+def test_a_messy_file_gives_the_clean_result(file, content):
+    assert cells(read(file(content))) == CELLS
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", 'it\'s "a".csv', "r[o]w?*.csv", "label=9/a.txt"])
+def test_a_path_is_one_file(file, name):
+    file(CLEAN.replace("12", "13"), "rows.csv")  # which the pattern would match
+    assert cells(read(file(CLEAN, name))) == CELLS
+
+
+def test_names_stay_text(file, fit, encode):
+    names = ['a"; DROP TABLE rows; --', "it's", "*", "i", "I", "c0"]
+    frame = pd.DataFrame({"label": [0, 1]} | {name: ["x'", 'y"'] for name in names})
+    table = read(file(frame.to_csv(index=False)))
+    encoder = fit(table, crosses=[names[:2]], multi={"*": "'"})
+    assert [field.name for field in encoder.fields] == [*names, "*".join(names[:2])]
+    assert encode(encoder, table).ids.tolist() == [[1] * 7, [2] * 7]
+
+
+def test_a_file_with_no_header(file):
+    table = read(file(BODY))
+    assert cells(table) == dict(zip(["c0", "c1", "c2"], CELLS.values(), strict=True))
+    assert table.column(2).tolist() == table.column("2").tolist() == CELLS["price"]
+    assert cells(read(file(BODY), columns=list(CELLS))) == CELLS
+    assert cells(read(file("1 20\n1 30\n", "pairs.txt"))) == {"c0": ["1", "1"], "c1": ["20", "30"]}
+    assert len(read(file("1,unknown\n0,5\n1,6\n"))) == 3
+
+
+def test_options_override_what_is_inferred(file):
+    assert cells(read(file("1:2\n3:4\n"), delimiter=":", header=True)) == {"1": ["3"], "2": ["4"]}
+    assert cells(read(file("from,May\n" + CLEAN), skip=1)) == CELLS
+    assert cells(read(file(CLEAN.replace(",", ";").replace(".", ",")), decimal=",")) == CELLS
+    assert read(file('y\tt\n1\t"Ran" (1985)\n'), quote="").column("t").tolist() == ['"Ran" (1985)']
+
+
+def test_a_later_file_is_read_like_the_first(file, fit):
+    like = json.loads(json.dumps(fit(read(file(BODY), columns=list(CELLS))).layout))
+    assert cells(read(file(BODY), like=like)) == CELLS
+    assert cells(read(file(CLEAN), like=like)) == CELLS
+    assert cells(read(file("Rome,\nOslo,\n"), like=like)) == {"city": ["Rome", "Oslo"], "price": ["", ""]}
+    assert cells(read(pd.DataFrame([["Rome", 2]]), like=like)) == {"city": ["Rome"], "price": ["2"]}
+    with pytest.raises(ValueError, match="4 columns, but 3 are expected"):
+        read(file("1,2,3,4\n"), like=like)
+
+
+def test_a_replaced_header_and_a_named_delimiter_carry_over(file):
+    like = read(file("Y:A:B\n1:x:z\n"), columns=["label", "a", "b"], delimiter=":").layout
+    assert cells(read(file("B:A\nz:x\n"), like=like)) == {"b": ["z"], "a": ["x"]}
+    frame = pd.DataFrame({"b": ["z"], "a": ["x"], "label": [1]})
+    assert read(frame, like=like, columns=like["columns"]).columns == ["b", "a", "label"]
+
+
+def test_typed_cells_read_as_their_text(file, tmp_path):
+    text = "n,x,flag,long,code,cat\n12,0.1,TRUE,12345678901234567890,007,a\n,2.5,False,,7,\n"
+    frame = pd.DataFrame(
+        {
+            "n": [12.0, np.nan],
+            "x": np.array([0.1, 2.5], np.float32),
+            "flag": [True, False],
+            "long": pd.Series([12345678901234567890, None], dtype=object),
+            "code": [" 007", "7"],
+            "cat": pd.Categorical(["a", None]),
+        }
+    )
+    expected = cells(read(file(text)))
+    assert expected["long"] == ["12345678901234567890", ""]
+    assert cells(read(frame)) == expected
+    frame.astype({"long": "UInt64"}).to_parquet(tmp_path / "it's [a] table")
+    assert cells(read(tmp_path / "it's [a] table")) == expected
+    assert frame["long"].dtype == object
+
+
+def test_an_empty_row_is_kept_in_a_frame_and_reported_in_a_file(file, caplog):
+    assert len(read(pd.DataFrame({"a": [None, "x"], "b": [None, 1]}))) == 2
+    assert len(read(file("a,b\n\nx,1\n,\n"))) == 1
+    assert "skipped 1 empty rows, from line 4" in caplog.text
+
+
+FAULTS = [
+    (CLEAN + "1,Rome\n", "line 5: expected 3 cells separated by ',', found 2"),
+    (CLEAN + '\n1,"two\nlines",3\n1,a,2,3\n', "line 8: expected 3 cells .* found 4"),
+    ("label,city,price\n1\n" + BODY, "line 2: expected 3"),
+    ("1\n" + BODY, "line 1: expected 3"),
+    (CLEAN + BODY * 1000 + "0,x\n" + BODY, "line 3005"),
+    (CLEAN + '1,"Rome,3\n' + BODY, "line 5: a quoted cell is not closed"),
+    ("Clicks, May\n" + CLEAN, "line 1: the header has 2 cells .* line 2 has 3.* set skip"),
+    (CLEAN.replace("\n", "\r\n", 1), "mixes kinds of line ending"),
+    (CLEAN.replace("city", "price"), "2 columns named 'price'"),
+    (CLEAN.encode("latin-1"), "not UTF-8"),
+    (("label,city,price\n" + "1,a,2\n" * 5000 + BODY).encode("latin-1"), "not UTF-8"),
+    ("\n\n", "is empty"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), FAULTS, ids=range(len(FAULTS)))
+def test_a_fault_is_named(file, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(file(content))
+
+
+def test_a_cut_gzip_file_is_refused(file):
+    path = file("label,a\n" + "".join(f"1,{n * n}\n" for n in range(20_000)), "rows.csv.gz")
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(ValueError, match="not a whole gzip file"):
+        read(path)
+
+
+def test_bad_sources_and_options(file, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no file"):
+        read(tmp_path / "absent.csv")
+    for source, options, message in [
+        (tmp_path, {}, "not a regular file"),
+        ([1], {}, "a path or a pandas DataFrame"),
+        (file(CLEAN, "a.parquet"), {}, "cannot be read as Parquet"),
+        (file(CLEAN), {"format": "xlsx"}, "format must be one of"),
+        (file(CLEAN), {"delimiter": "::"}, "one character"),
+        (file(CLEAN), {"header": "no"}, "true or false"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(source, **options)
+    with pytest.raises(ValueError, match=r"no column 'City'\. Did you mean 'city'"):
+        read(file(CLEAN)).column("City")
+
+
+def test_splits():
+    table = read(pd.DataFrame({"n": range(100)}))
+
+    def rows(table, **options):
+        return [part.column("n").astype(int).tolist() for part in table.split(0.2, 0.1, **options)]
+
+    parts = rows(table, seed=1)
+    assert list(map(len, parts)) == [70, 20, 10]
+    assert sorted(np.concatenate(parts)) == list(range(100))
+    assert all(part == sorted(part) for part in parts)
+    assert parts == rows(table, seed=1) != rows(table, seed=2)
+    assert rows(table, ordered=True) == [list(range(70)), list(range(70, 90)), list(range(90, 100))]
+    assert rows(table.split(0.2, 0.1, seed=1)[2], ordered=True)[0] == parts[2][:7]
+    assert list(map(len, table.split(0.001, 0))) == [99, 1, 0]
+    with pytest.raises(ValueError, match="sum to below 1"):
+        table.split(0.5, 0.5)
+    with pytest.raises(ValueError, match="too few to split"):
+        read(pd.DataFrame({"n": [1, 2]})).split()
+
+
+def test_the_temporary_copy_goes_with_the_last_table(file):
+    part = read(file(CLEAN)).split()[0]
+    folder = Path(part._staged.folder)
+    assert len(part.column("city")) == 1
+    del part
+    gc.collect()
+    assert not folder.exists()
