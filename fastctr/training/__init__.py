@@ -5,13 +5,17 @@ The functions that read files or model folders need the `train` extra, and impor
 
 from ._cooperate import cooperate
 from ._export import export
+from ._lazy_adam import LazyAdam
 from ._peers import ParallelPeers, SerialPeers
+from ._recommend import Recommendation, recommend
 from ._task import Trained
 from ._train import train
 from ._trained import evaluate, load, predict
 
 __all__ = [
+    "LazyAdam",
     "ParallelPeers",
+    "Recommendation",
     "SerialPeers",
     "Trained",
     "cooperate",
@@ -19,5 +23,6 @@ __all__ = [
     "export",
     "load",
     "predict",
+    "recommend",
     "train",
 ]
