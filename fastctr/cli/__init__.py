@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import _bench, _evaluate, _export, _predict, _train
+from . import _bench, _evaluate, _export, _predict, _recommend, _train
 
 __all__ = ["main"]
 
@@ -13,6 +13,7 @@ _COMMANDS = {
     "train": _train,
     "evaluate": _evaluate,
     "predict": _predict,
+    "recommend": _recommend,
     "export": _export,
     "bench": _bench,
 }

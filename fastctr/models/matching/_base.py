@@ -75,6 +75,9 @@ class MatchingModel(Model):
             lambda rows, items: self._score(users[rows], items), users, users.shape[0], k, seen, chunk_size
         )
 
+    def _project_moved_(self) -> None:
+        """`project_`, if the model has it, for the rows that the last step moved."""
+
     def _score(self, users: Tensor, items: Tensor) -> Tensor:
         """users [B,1] and items [B,N] or [1,N] -> the B * N scores, in any shape."""
         raise NotImplementedError

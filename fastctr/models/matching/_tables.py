@@ -22,6 +22,17 @@ def into_unit_ball_(table: Table) -> None:
     table.weight.div_(torch.linalg.vector_norm(table.weight, dim=1, keepdim=True).clamp(min=1))
 
 
+@torch.no_grad()
+def moved_into_unit_ball_(table: Table) -> None:
+    """The same after an optimiser's step, which under a sparse gradient moves only that gradient's rows."""
+    weight = table.weight
+    if weight.grad is None or not weight.grad.is_sparse:
+        return into_unit_ball_(table)
+    index = weight.grad._indices()[0]
+    rows = weight.index_select(0, index)
+    weight.index_copy_(0, index, rows.div_(torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_(min=1)))
+
+
 def concatenated(*parts: Tensor) -> Tensor:
     """[a; b; ...] for each pair, from parts that broadcast to [B,N,their width]: [B*N, sum of widths]."""
     pairs = torch.broadcast_shapes(*[part.shape[:2] for part in parts])

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from .._checks import require_sizes
 from ._base import MatchingModel
 from ._losses import hinge
-from ._tables import into_unit_ball_
+from ._tables import into_unit_ball_, moved_into_unit_ball_
 
 
 class LRML(MatchingModel):
@@ -42,6 +42,10 @@ class LRML(MatchingModel):
         """Scale each user and item vector back into the unit ball. Call it after every update."""
         into_unit_ball_(self.user_embedding)
         into_unit_ball_(self.item_embedding)
+
+    def _project_moved_(self) -> None:
+        moved_into_unit_ball_(self.user_embedding)
+        moved_into_unit_ball_(self.item_embedding)
 
     def _score(self, users: Tensor, items: Tensor, first_relation: bool = False) -> Tensor:
         p, q = self.user_embedding(users), self.item_embedding(items)

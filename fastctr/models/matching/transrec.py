@@ -8,7 +8,7 @@ from .._rows import Rows
 from ._base import MatchingModel
 from ._interactions import Interactions
 from ._losses import bpr
-from ._tables import Table, into_unit_ball_
+from ._tables import Table, into_unit_ball_, moved_into_unit_ball_
 
 
 class TransRec(MatchingModel):
@@ -82,6 +82,9 @@ class TransRec(MatchingModel):
     def project_(self) -> None:
         """Scale each item vector back into the unit ball. Call it after every update."""
         into_unit_ball_(self.item_embedding)
+
+    def _project_moved_(self) -> None:
+        moved_into_unit_ball_(self.item_embedding)
 
     def _context(self, users: Tensor | None, previous: Tensor) -> tuple[Tensor | None, Tensor]:
         if users is None:

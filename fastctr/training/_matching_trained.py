@@ -1,0 +1,150 @@
+"""A trained matching model, on users and items as text."""
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import read
+from ..models import TransRec
+from ..models.matching import Interactions
+from ..models.matching._base import MatchingModel
+from ._config import Config
+from ._matching_log import UNKNOWN, HeldOut, Log, without_repeats
+from ._matching_rows import Matching, Rows, as_cells
+from ._ranking import context, score
+from ._recommend import Names, Recommendation
+from ._task import Metrics, Source, Trained
+
+_log = logging.getLogger("fastctr")
+
+
+class Recommender(Trained):
+    """What `load` returns for a matching model.
+
+    Attributes:
+        users, items: the text of each of the model's ids.
+    """
+
+    def __init__(self, model: MatchingModel, log: Log, config: Config) -> None:
+        self.model, self._log, self._config = model, log, config
+        self.users, self.items = log.users.names, log.items.names
+
+    def evaluate(self, data: Source, **reading: Any) -> Metrics:
+        choices = without_repeats(self._rows(data, reading).chosen(needs_time=False))
+        matching, seed = Matching.of(self._config), self._config.training.seed
+        rows = HeldOut(self._log, self._log.encode(choices), ["train", "valid"], matching, seed)
+        if rows.remarks:
+            _log.warning(f"of {len(choices[0]):,} pairs: {'; '.join(rows.remarks)}")
+        return rows.measure(self.model)
+
+    def predict(self, data: Source, **reading: Any) -> np.ndarray:
+        rows = self._rows(data, reading)
+        pairs = self._log.encode((rows.column("user"), rows.column("item")))
+        known = (pairs != UNKNOWN).all(0)
+        if not known.all():
+            strangers, novelties = (pairs == UNKNOWN).sum(1).tolist()
+            _log.warning(
+                f"{int((~known).sum()):,} of {len(known):,} rows get the score nan: training never saw the "
+                f"user of {strangers:,} and the item of {novelties:,}"
+            )
+        scores = torch.full(known.shape, torch.nan)
+        users, items = pairs[:, known]
+        scores[known] = score(self.model, users, items[:, None], self._latest[users])[:, 0]
+        return scores.numpy()
+
+    def recommend(
+        self,
+        users: Names | None = None,
+        k: int = 10,
+        *,
+        previous: Names | None = None,
+        include_seen: bool = False,
+    ) -> list[Recommendation]:
+        """As `fastctr.training.recommend`."""
+        if not isinstance(k, Integral) or k < 1:
+            raise ValueError(f"k must be an integer of at least 1, got {k!r}")
+        k, names = min(k, len(self.items)), self.users if users is None else _texts("users", users)
+        ids = self._log.users.encode(names)
+        known = ids != UNKNOWN
+        last = torch.where(known, self._latest[ids], UNKNOWN)
+        given = self._previous(previous, len(names))
+        last = torch.where(given != UNKNOWN, given, last)
+        cold, popular = ~known & (last != UNKNOWN), last == UNKNOWN
+
+        # One more than k, since `previous` may have to be taken out.
+        scores, items = torch.full((len(ids), k + 1), torch.nan), torch.full((len(ids), k + 1), UNKNOWN)
+        seen = None if include_seen else self._seen
+        scores[known], items[known] = self._best(ids[known], last[known], k + 1, seen)
+        if cold.any():
+            scores[cold], items[cold] = self._best(None, last[cold], k + 1, None)
+        if popular.any():
+            items[popular] = self._log.popularity.recommend(ids.new_zeros(1), k + 1)[1]
+            _log.warning(
+                f"training never saw {int(popular.sum()):,} of {len(ids):,} users, such as "
+                f"{names[int(popular.int().argmax())]!r}: they get the most popular items, with the score nan"
+            )
+        kept = (items != UNKNOWN) & ((items != given[:, None]) | include_seen)
+        kept &= kept.cumsum(1) <= k
+        return [
+            Recommendation(name, [self.items[n] for n in row[keep].tolist()], values[keep].tolist())
+            for name, row, values, keep in zip(
+                names, items.numpy(), scores.numpy(), kept.numpy(), strict=True
+            )
+        ]
+
+    def _rows(self, data: Source, reading: dict[str, Any]) -> Rows:
+        layout, first = self._log.layout, self._config.data
+        # The layout does not tell a delimiter that had to be named, or names that replaced a header's.
+        renamed = None if layout.get("header") is False else first.columns
+        table = read(data, **{"like": layout, "delimiter": first.delimiter, "columns": renamed, **reading})
+        return Rows(table, self._config)
+
+    def _previous(self, previous: Names | None, count: int) -> Tensor:
+        if previous is None:
+            return torch.full((count,), UNKNOWN)
+        if not isinstance(self.model, TransRec):
+            raise ValueError(f"only TransRec takes a previous item, and this is {type(self.model).__name__}")
+        ids = self._log.items.encode(_texts("previous", previous))
+        if len(ids) != count:
+            raise ValueError(f"previous needs an item for each of the {count:,} users, got {len(ids):,}")
+        if unknown := int((ids == UNKNOWN).sum()):
+            _log.warning(f"training never saw {unknown:,} of the previous items: they are ignored")
+        return ids
+
+    def _best(
+        self, users: Tensor | None, previous: Tensor, k: int, seen: Interactions | None
+    ) -> tuple[Tensor, Tensor]:
+        device = self.model.item_embedding.weight.device
+        users = None if users is None else users.to(device)
+        scores, items = self.model.recommend(users, k, seen=seen, **context(self.model, previous.to(device)))
+        return scores.cpu(), items.cpu()
+
+    @cached_property
+    def _seen(self) -> Interactions:
+        return Interactions(*self._log.shape, *self._log.pairs("train", "valid", "test"))
+
+    @cached_property
+    def _latest(self) -> Tensor:
+        """Each user's last known item."""
+        users, items = self._log.pairs("train", "valid", "test")
+        places = users.new_zeros(len(self.users)).scatter_reduce(0, users, torch.arange(len(users)), "amax")
+        return items[places]
+
+    def _example(self, rows: int) -> dict[str, Tensor]:
+        users, items = self._log.shape
+        ids = {"users": torch.randint(users, (rows,)), "items": torch.randint(items, (rows,))}
+        return ids | context(self.model, torch.randint(items, (rows,)))
+
+
+def _texts(argument: str, names: Names) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str | bytes) else [names]
+    for name in listed:
+        if not isinstance(name, str | Integral):
+            raise TypeError(f"{argument} must be text or integers, got {type(name).__name__}")
+    return as_cells([str(name) for name in listed])
