@@ -12,6 +12,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from ._cooperate import Rule
 
 _T = TypeVar("_T")
@@ -80,8 +82,8 @@ class Training:
             ("above 0 and at most 1", lambda x: 0 < x <= 1, "plateau_factor"),
         ):
             require(self, "training", wanted, holds, keys)
-        if self.online and self.pretrain_epochs:
-            raise ValueError("[training] online scores rows before it learns them, so it cannot pre-train")
+        if self.online and (self.pretrain_epochs or self.epochs not in (1, Training.epochs)):
+            raise ValueError("[training] online makes one pass, so it takes no epochs or pretrain_epochs")
 
 
 @dataclass(frozen=True)
@@ -127,25 +129,35 @@ class Config:
 
 def read_config(source: ConfigSource, **overrides: Mapping[str, Any]) -> Config:
     """The config in a TOML file or a dict. Each override is a table, whose values win unless None."""
-    tables = read_tables(source)
+    tables = _read_tables(source)
     for name, table in overrides.items():
         tables.setdefault(name, {}).update({key: value for key, value in table.items() if value is not None})
+    tables = _plain(tables)
     for name, kind in (("data", Data), ("training", Training), ("pcrec", Pcrec)):
         if name in tables:
             tables[name] = section(kind, tables[name], name)
     return Config(**tables)
 
 
-def read_tables(source: ConfigSource) -> dict[str, Any]:
+def _read_tables(source: ConfigSource) -> dict[str, Any]:
     """A copy of the tables, with only their names checked."""
     tables = {} if source is None else source if isinstance(source, Mapping) else _read_toml(source)
     names = [f.name for f in dataclasses.fields(Config)]
     for name, table in tables.items():
         if not isinstance(table, Mapping):
-            raise ValueError(f"the config's {name} must be in a table: one of [{'], ['.join(names)}]")
+            raise ValueError(f"the config has {name} outside its tables, which are [{'], ['.join(names)}]")
         if name not in names:
             raise ValueError(f"the config has no table [{name}]: {suggestion(name, names)}")
     return {name: dict(table) for name, table in tables.items()}
+
+
+def _plain(value: Any) -> Any:
+    """With Python's numbers in the place of NumPy's, so that JSON can hold it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:

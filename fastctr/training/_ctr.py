@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..models import FM, LR
 from ._config import Config, check_keys, check_options, defaults
 from ._files import read_json, write_json
 from ._metrics import click_metrics, regression_metrics
+from ._runtime import moved
 from ._task import Batch, Fit, Job, Metrics, Say, Source, Task, Trained
 
 _INPUTS = ("ids", "values", "dense")
@@ -35,6 +37,11 @@ class CTRTask(Task):
             raise ValueError(f"[matching] is for matching models, and {name} is a CTR model")
         if config.training.pretrain_epochs and job.model in (LR, FM):
             raise ValueError(f"[training] pretrain_epochs starts a model from an FM, which {name} cannot use")
+        metrics = _measure(config.data.regression)(torch.zeros(0), torch.zeros(0))
+        if config.training.monitor not in (None, *metrics):
+            raise ValueError(
+                f"[training] monitor must be one of {', '.join(metrics)}, got {config.training.monitor!r}"
+            )
         check_options(job.model, config.model, "model", reserved=["num_dense"])
         check_keys(Features, config.features, "features")
         Features(**config.features)
@@ -92,7 +99,7 @@ class CTRTask(Task):
         return torch.stack([_logits(model, batch), batch[3]], 1)
 
     def measure(self, scored: Tensor) -> Metrics:
-        return (regression_metrics if self._regression else click_metrics)(*scored.unbind(1))
+        return _measure(self._regression)(*scored.unbind(1))
 
     def save(self, folder: Path) -> None:
         self._encoder.save(folder / "encoder")
@@ -201,7 +208,7 @@ def _all_logits(model: Any, encoded: Encoded) -> Tensor:
     device = next(model.parameters()).device
     logits, start = torch.empty(len(encoded), device=device), 0
     for batch in encoded.batches(_SCORING_BATCH):
-        part = _logits(model, [t if t is None else t.to(device, non_blocking=True) for t in batch[:3]])
+        part = _logits(model, moved(batch[:3], device))
         logits[start : start + len(part)] = part
         start += len(part)
     logits = logits.cpu()
@@ -213,11 +220,18 @@ def _all_logits(model: Any, encoded: Encoded) -> Tensor:
     return logits
 
 
+def _measure(regression: bool) -> Callable[[Tensor, Tensor], Metrics]:
+    return regression_metrics if regression else click_metrics
+
+
 def _evaluate(model: Any, encoded: Encoded, regression: bool) -> Metrics:
-    measure = regression_metrics if regression else click_metrics
-    return measure(_all_logits(model, encoded), torch.from_numpy(np.array(encoded.labels)))
+    return _measure(regression)(_all_logits(model, encoded), torch.from_numpy(np.array(encoded.labels)))
 
 
 def _unknown(encoded: Encoded) -> str:
-    counts = ", ".join(f"{count:,} in {column}" for column, count in encoded.unknown.items() if count)
-    return counts and f"unknown values: {counts}"
+    """How many values got the unknown id, by column, or "" if none did."""
+    counts = (+Counter(encoded.unknown)).most_common()
+    parts = [f"{count:,} in {column}" for column, count in counts]
+    if len(parts) > 6:
+        parts[5:] = [f"{sum(count for _, count in counts[5:]):,} in {len(counts) - 5} other columns"]
+    return f"unknown values: {', '.join(parts)}" if parts else ""

@@ -97,6 +97,7 @@ class Folder:
     def start(self, job: dict[str, Any], prepare: Callable[[Path], None]) -> None:
         """Keep this job's unfinished run, or else begin one, with the data that `prepare` writes."""
         if self._run.exists() and not self._changed(job):
+            write_json(self._run / "job.json", job)
             return
         staged = self._emptied("staged")
         (staged / "data").mkdir()
@@ -107,7 +108,7 @@ class Folder:
         os.replace(staged, self._run)
 
     def publish(self, write: Callable[[Path], None]) -> None:
-        """Put the model that `write` writes in the place of the earlier one, and end the run."""
+        """Put the model that `write` writes in the place of the earlier one."""
         staged = self._emptied("staged")
         write(staged)
         sync(staged)
@@ -120,7 +121,7 @@ class Folder:
 
     def end(self, job: dict[str, Any]) -> None:
         """Drop this job's checkpoints and data."""
-        if self._run.exists() and not self._changed(job):
+        if self._run.exists() and read_json(self._run / "job.json") == job:
             self._discard(self._run)
 
     def _resumable(self) -> bool:

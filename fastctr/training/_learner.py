@@ -32,8 +32,11 @@ class Learner:
         self._tables = list(model.embedding_parameters())
         tensors, tables = tensors_of(model), set(self._tables)
         self._weights = [tensors[name] for name in weights_of(model, tensors) if tensors[name] not in tables]
-        self._sparse = any(isinstance(m, nn.Embedding) and m.sparse for m in model.modules())
-        self._optimizer = _optimizer(settings.optimizer, self._parameters, rate, self._sparse)
+        sparse = any(isinstance(m, nn.Embedding) and m.sparse for m in model.modules())
+        # Only the steps that change a sparse gradient need each row just once: the optimisers do not.
+        changed = settings.l1 or settings.l2 or settings.clip_norm or settings.precision == "float16"
+        self._coalesced = self._tables if sparse and changed else []
+        self._optimizer = _optimizer(settings.optimizer, self._parameters, rate, sparse)
         self._dtype = getattr(torch, settings.precision)
         self._scaler = torch.amp.GradScaler(task.device.type, enabled=self._dtype == torch.float16)
         self._objective: nn.Module = _Objective(task, model)
@@ -61,11 +64,10 @@ class Learner:
         if weight != 1:
             loss = loss * weight
         self._scaler.scale(loss).backward()
-        self._scaler.unscale_(self._optimizer)
         with torch.no_grad():
-            if self._sparse and (settings.l1 or settings.l2 or settings.clip_norm):
-                for table in self._tables:
-                    table.grad = table.grad.coalesce()
+            for table in self._coalesced:
+                table.grad = table.grad.coalesce()
+            self._scaler.unscale_(self._optimizer)
             penalise(self._tables, settings.l1, settings.l2)
             penalise(self._weights, settings.network_l1, settings.network_l2)
             if settings.clip_norm is not None:

@@ -20,7 +20,7 @@ from ._config import Pcrec, Training, suggestion
 from ._files import load_tree, save_tree
 from ._learner import Learner
 from ._report import Console, spelled
-from ._runtime import World, derived_seed, flushing_denormals, seeded
+from ._runtime import World, derived_seed, flushing_denormals, moved, seeded
 from ._task import Batch, Metrics, Task
 
 _WINDOW = 64  # steps between looks at the loss, each of which waits for the device
@@ -132,7 +132,7 @@ class Loop:
             window, losses, scores = steps[start : start + _WINDOW], [], []
             sizes = [min(self.batch_size, self._task.num_samples - step * self.batch_size) for step in window]
             for size in sizes:
-                batch: Batch = [t if t is None else t.to(device, non_blocking=True) for t in next(stream)]
+                batch = moved(next(stream), device)
                 if self._settings.online:
                     with torch.no_grad():
                         scores.append(self._task.score(learner.model.eval(), batch))

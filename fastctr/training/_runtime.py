@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -35,6 +35,13 @@ def pick_device(name: str | torch.device | None) -> torch.device:
     if number >= (count := torch.cuda.device_count()):
         raise ValueError(f"device cuda:{number}: torch {torch.__version__} sees {count} GPUs")
     return torch.device("cuda", number)
+
+
+def moved(tensors: Iterable[Tensor | None], device: torch.device) -> list[Any]:
+    """From pinned memory, a copy to the GPU does not wait for the work before it."""
+    if device.type == "cpu":
+        return list(tensors)
+    return [t if t is None else t.contiguous().pin_memory().to(device, non_blocking=True) for t in tensors]
 
 
 def derived_seed(*parts: int) -> int:

@@ -102,6 +102,8 @@ def _fit(task: Task, folder: Folder, world: World, console: Console) -> tuple[nn
         f"{name}: {size:,} parameters, {task.num_samples:,} samples in batches of {loop.batch_size:,}, "
         f"on {task.device}" + (f" in {world.size} processes" if world.size > 1 else "")
     )
+    if "valid" not in task.splits and not config.training.online:
+        console.say(f"with no validation rows, all {config.training.epochs} epochs run and the last is kept")
     if config.training.pretrain_epochs:
         start = task.pretrain(pretrain)
         for learner in loop.learners:
@@ -157,8 +159,10 @@ def _identity(job: Job) -> dict[str, Any]:
 def _digest(source: Source) -> str:
     digest = hashlib.sha256()
     if isinstance(source, str | os.PathLike):
-        if not Path(source).is_file():
+        if not Path(source).exists():
             raise FileNotFoundError(f"there is no file {source}")
+        if not Path(source).is_file():
+            raise ValueError(f"{source} is not a regular file")
         with open(source, "rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)

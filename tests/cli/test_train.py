@@ -1,0 +1,84 @@
+"""train, evaluate, predict and export on the command line."""
+
+import json
+import sys
+
+import pytest
+
+from fastctr.cli import main
+from tests.support.probes import run_python
+from tests.training.clicks import rows, write
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "log.csv", rows())
+    (tmp_path / "broken.toml").write_text("[training\n")
+
+
+def test_from_a_file_to_scores(tmp_path, capsys):
+    write(tmp_path / "test.csv", rows(50, seed=1))
+    (tmp_path / "run.toml").write_text("[model]\nhidden = [8]\n[training]\nepochs = 9\n")
+    command = (
+        "train log.csv --model deepFM --label click --test test.csv --epochs 2 --config run.toml --out out"
+    )
+    assert main(command.split()) == 0
+    printed, results = capsys.readouterr(), json.loads((tmp_path / "out/metrics.json").read_text())
+    assert f"test: auc {results['test']['auc']:.4f}" in printed.out
+    assert all(text in printed.err for text in ("categorical", "train: 360 rows", "epoch 2: loss"))
+    assert len(results["history"]) == 2
+
+    assert main(["evaluate", "out", "test.csv"]) == 0
+    assert json.loads(capsys.readouterr().out) == results["test"]
+
+    (tmp_path / "titled.csv").write_text("a,b,c,d\n" + (tmp_path / "test.csv").read_text())
+    (tmp_path / "read.toml").write_text("[data]\nskip = 1\n")
+    assert main(["predict", "out", "titled.csv", "--config", "read.toml", "--out", "new/scores.csv"]) == 0
+    header, *scores = (tmp_path / "new/scores.csv").read_text().splitlines()
+    assert (header, len(scores)) == ("score", 50)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train log.csv --model depfm --out out", "did you mean deepfm?"),
+        ("train absent.csv --model fm --out out", "there is no file absent.csv"),
+        ("train log.csv --model fm --out out", "name the label"),
+        ("train log.csv --model fm --label click --config broken.toml --out out", "not valid TOML"),
+        ("train log.csv --model fm --label click --config absent.toml --out out", "absent.toml"),
+        ("train log.csv --model fm --label click --seed -1 --out out", "seed must be at least 0"),
+        ("evaluate out log.csv", "out holds no model"),
+        ("predict out log.csv --out log.csv", "log.csv is the data"),
+        ("predict out log.csv --out .", "name a file to write"),
+        ("export out", "out holds no model"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, message, tmp_path, capsys):
+    assert main(command.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"fastctr {command.split()[0]}: error: ")
+    assert message in line
+    assert {path.name for path in tmp_path.iterdir()} == {"log.csv", "broken.toml"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train log.csv --model fm --out out",
+        "evaluate out log.csv",
+        "predict out log.csv --out s",
+        "export out",
+    ],
+)
+def test_a_missing_extra_is_named(command, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    assert main(command.split()) == 2
+    assert 'duckdb not found): pip install "fastctr[train]"' in capsys.readouterr().err
+
+
+def test_the_commands_import_no_extra_until_they_run():
+    loaded = run_python(
+        "import sys, fastctr.cli; from fastctr.training import *; print(*sys.modules)"
+    ).split()
+    assert not {"duckdb", "matplotlib", "onnx", "pandas", "safetensors", "sklearn"} & set(loaded)

@@ -1,0 +1,131 @@
+"""Resuming, and never losing a model."""
+
+import json
+import os
+import shutil
+
+import pytest
+import torch
+
+from fastctr.training import _loop, load
+from fastctr.training._folder import Folder
+
+from .clicks import fit, rows, weights, write
+
+
+def same(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def interrupt(monkeypatch, saves, *arguments, **keywords):
+    """A run that is stopped just after that many checkpoints."""
+    save, done = _loop.save_tree, []
+
+    def save_then_stop(*both):
+        done.append(save(*both))
+        if len(done) == saves:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_loop, "save_tree", save_then_stop)
+        with pytest.raises(KeyboardInterrupt):
+            fit(*arguments, **keywords)
+
+
+@pytest.mark.cpu_only
+def test_a_kill_at_any_rename_leaves_a_whole_model_and_resumes_to_the_same(clicks, tmp_path, monkeypatch):
+    out, moments, replace = tmp_path / "out", [], os.replace
+    fit(clicks, out, "LR")
+    earlier = weights(out)
+    (out / "model.onnx").write_text("of the earlier model")
+
+    def copy_then_replace(source, target):  # The copy is what a kill at this moment would leave.
+        moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
+        replace(source, target)
+
+    job = {
+        "name": "DeepFM",
+        "model": {"dropout": 0.3, "batch_norm": True},
+        "training": {"checkpoint_steps": 3},
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_then_replace)
+        results = fit(clicks, out, overwrite=True, **job)
+    assert any(not (moment / "model").exists() for moment in moments)
+    for moment in moments:
+        found = load(moment).model.state_dict()
+        assert same(found, earlier) or same(found, weights(out))
+        assert fit(clicks, moment, overwrite=same(found, earlier), **job) == results
+        assert same(weights(moment), weights(out))
+        assert {path.name for path in moment.iterdir()} == {"model", "metrics.json"}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("saves", "job"),
+    [
+        (7, {"pcrec": {}, "model": {"sparse": True}, "training": {"pretrain_epochs": 1}}),
+        (4, {"training": {"precision": "float16", "plateau_factor": 0.5, "min_delta": 1, "epochs": 4}}),
+        (2, {"training": {"online": True, "epochs": 1, "optimizer": "adagrad"}}),
+    ],
+)
+def test_each_option_resumes_to_the_same(saves, job, clicks, tmp_path, monkeypatch, capsys):
+    job = job | {"name": "DeepFM", "training": job["training"] | {"checkpoint_steps": 2}}
+    results = fit(clicks, tmp_path / "whole", **job)
+    interrupt(monkeypatch, saves, clicks, tmp_path / "cut", **job)
+    assert fit(clicks, tmp_path / "cut", quiet=False, **job) == results
+    assert same(weights(tmp_path / "cut"), weights(tmp_path / "whole"))
+    assert "resuming after" in capsys.readouterr().err
+
+
+def test_an_unfinished_run_takes_other_epochs_but_no_other_change(clicks, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    interrupt(monkeypatch, 2, clicks, out, training={"epochs": 50})
+    with pytest.raises(ValueError, match="has not finished"):
+        load(out)
+    with pytest.raises(ValueError, match=r"unfinished run that differs in .*\[training\] l2"):
+        fit(clicks, out, training={"l2": 0.1})
+    assert len(fit(clicks, out, training={"epochs": 1})["history"]) == 2
+    assert not (out / ".unfinished").exists()
+
+
+def test_a_model_outlives_refused_and_failed_runs(clicks, tmp_path):
+    out = tmp_path / "out"
+    results, files = fit(clicks, out), sorted(out.rglob("*"))
+    earlier = weights(out)
+    assert fit(clicks, out) == results
+    with pytest.raises(ValueError, match=r"differs in the model: .*--overwrite"):
+        fit(clicks, out, "LR")
+    with pytest.raises(ValueError, match="differs in the training data"):
+        fit(write(clicks, rows(seed=1)), out)
+    with pytest.raises(ValueError, match="no column 'clack'"):
+        fit(clicks, out, overwrite=True, data={"label": "clack"})
+    with pytest.raises(FloatingPointError, match="at epoch 1, batch 2"):
+        fit(clicks, out, overwrite=True, training={"learning_rate": 1e30})
+    with Folder(out).held(), pytest.raises(ValueError, match="another run is training"):
+        fit(clicks, out, overwrite=True)
+    assert sorted(out.rglob("*")) == files
+    assert same(weights(out), earlier)
+
+
+def test_files_of_others_are_left_alone(clicks, tmp_path):
+    (tmp_path / "metrics.json").write_text("mine")
+    with pytest.raises(ValueError, match=r"metrics\.json is in the way"):
+        fit(clicks, tmp_path)
+    (tmp_path / "model").mkdir()
+    with pytest.raises(ValueError, match="is not a fastctr model"):
+        fit(clicks, tmp_path, overwrite=True)
+    with pytest.raises(ValueError, match="is a file"):
+        fit(clicks, clicks)
+    assert (tmp_path / "metrics.json").read_text() == "mine"
+
+
+def test_a_damaged_or_newer_folder_is_named_as_such(clicks, tmp_path):
+    fit(clicks, tmp_path / "out")
+    saved, manifest = tmp_path / "out/model/weights.safetensors", tmp_path / "out/model/model.json"
+    saved.write_bytes(saved.read_bytes()[:-8])
+    with pytest.raises(ValueError, match=r"weights\.safetensors is damaged"):
+        load(tmp_path / "out")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.raises(ValueError, match=r"has format 2.*upgrade fastctr"):
+        load(tmp_path / "out")
