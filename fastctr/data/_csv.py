@@ -105,6 +105,8 @@ class Csv:
     def _find_fault(self) -> None:
         """DuckDB counts records where an editor counts lines, and for some faults gives no line."""
         for line, cells in self.records(strict=True):
+            if cells == [""] and self.width > 1:
+                raise ValueError(f"{self.path}, line {line}: it holds only spaces, so delete it")
             if cells and (len(cells) < self.width or any(cells[self.width :])):
                 raise ValueError(
                     f"{self.path}, line {line}: expected {self.width} cells separated by "
@@ -112,9 +114,10 @@ class Csv:
                     + (". If the table starts further down, set skip" if line == self.skip + 1 else "")
                 )
         with lines(self.path) as file:
-            for line, _ in enumerate(file, 1):
-                if isinstance(getattr(file, "newlines", None), tuple):
-                    raise ValueError(f"{self.path} mixes kinds of line ending, at or after line {line}")
+            crlf = next(file).endswith("\r\n")
+            for line, content in enumerate(file, 2):
+                if content.endswith("\n") and content.endswith("\r\n") != crlf:
+                    raise ValueError(f"{self.path}, line {line}: the file mixes CRLF and LF line endings")
 
 
 def sniff(

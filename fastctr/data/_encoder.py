@@ -85,7 +85,11 @@ class Encoder:
         lines = [(self.label, "label", meaning)] + [(f.name, f.kind, f.summary()) for f in self._features]
         if not isinstance(self._features[0], Sparse):
             used = {name for name, _, _ in lines}
-            lines += [(name, "ignored", "") for name in self.layout["columns"] if name not in used]
+            lines += [
+                (name, "ignored", "give it a kind to use it")
+                for name in self.layout["columns"]
+                if name not in used
+            ]
         width = max(len(name) for name, _, _ in lines)
         return "\n".join(f"{name:{width}}  {kind:11}  {summary}".rstrip() for name, kind, summary in lines)
 

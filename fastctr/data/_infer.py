@@ -19,6 +19,7 @@ _QUANTITY_WORDS = {
     "total",
     "timestamp",
 }
+_WRITTEN = r"[-+]?(\d[\d.]*,\d[\d,.]*|\d{1,3}([\p{Zs}']\d{3})+([.,]\d+)?)"  # 1,5 or 1,234.5 or 1 234
 _TYPED = {"token": "categorical", "token_seq": "multi", "float": "numeric"}  # RecBole's headers
 
 
@@ -26,24 +27,25 @@ def infer(connection: Connection, table: Table, name: str) -> str:
     """Reads `counts`: each cell, its `n` rows, its number `x`, and whether it is `absent` as a number."""
     if ":" in name and (declared := _TYPED.get(name.rpartition(":")[2])):
         return declared
-    filled, distinct, numbers, lists, piped, commas, codes, fractions, low, high = row(
+    filled, distinct, numbers, lists, piped, written, codes, fractions, low, high = row(
         connection,
         rf"""SELECT sum(n), count(*), count(x), bool_or(contains(cell, {text(JOINT)})),
             count_if(contains(cell, '|')),
-            count_if(x IS NULL AND regexp_full_match(cell, '[-+]?\d[\d.]*,\d[\d,.]*')),
+            count_if(x IS NULL AND regexp_full_match(cell, $1)),
             bool_or(x IS NOT NULL AND regexp_full_match(cell, '0\d+|\d{{16,}}')),
             bool_or(x <> trunc(x)), min(x), max(x)
         FROM counts WHERE NOT absent""",
+        _WRITTEN,
     )
     if not distinct:
         return "ignore" if row(connection, "SELECT count(*) FROM counts") == (1,) else "categorical"
     if lists or piped > distinct / 4:
         return "multi"
-    if commas and commas + numbers == distinct:
+    if written and written + numbers == distinct:
         (example,) = row(connection, "SELECT min(cell) FROM counts WHERE x IS NULL AND NOT absent")
         raise ValueError(
             f"{table._origin.name}: column {name!r} holds {example!r}. For a decimal comma, set decimal to "
-            '","; remove thousands separators; or else give the column a kind, such as categorical or multi'
+            '","; remove thousands separators; or else give the column a kind, such as categorical'
         )
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     # A stray word among numbers does not make them categories: it is reported when they are fitted.

@@ -53,7 +53,7 @@ def stage(connection: Connection, staged: Staged, path: Path, form: str) -> None
                 AS words, NOT contains(words[1], ':') AS labelled
             FROM read_csv(
                 $1, auto_detect = false, hive_partitioning = false, compression = $2, header = false,
-                delim = $3, quote = '', escape = '', columns = {{'line': 'VARCHAR'}}))
+                delim = $3, quote = '', escape = '', strict_mode = false, columns = {{'line': 'VARCHAR'}}))
         WHERE len(words) > 0"""
     try:
         staged.write(connection, query, one_file(path), compression(path), "\x01")

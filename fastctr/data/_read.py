@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from . import _csv, _libfm
-from ._sql import JOINT, Connection, cleaned, connect, one_file, text
+from ._sql import JOINT, Connection, cleaned, one_file, text
 from ._table import Origin, Staged, Table
 
 _FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
@@ -45,7 +45,7 @@ def read(
     like = like or {}
     _check(format, header, delimiter, columns, skip, quote, decimal)
     staged = Staged()
-    with connect(staged.folder) as connection:
+    with staged.connect() as connection:
         if hasattr(source, "iloc"):
             origin, found = Origin("the DataFrame"), _stage_frame(connection, staged, source)
             names, layout = _names(origin, found, len(found), columns, like)

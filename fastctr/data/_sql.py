@@ -22,10 +22,11 @@ def connect(scratch: str) -> Connection:
             "threads": min(torch.get_num_threads(), 4),  # each holds a row group of its own
             "memory_limit": "1GiB",
             "temp_directory": os.path.join(scratch, "spill"),
+            "enable_external_file_cache": False,
             "autoinstall_known_extensions": False,
         }
     )
-    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")
     return connection
 
 

@@ -26,6 +26,11 @@ class Staged:
         self.path = Path(self.folder, "rows.parquet")
         self.kept = np.ones(0, bool)  # for each of its rows, whether it is data
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self._database = connect(self.folder)
+
+    def connect(self) -> Connection:
+        """Its temporary tables and views go when it is closed."""
+        return self._database.cursor().execute("SET enable_progress_bar = false")
 
     def write(self, connection: Connection, query: str, *parameters: object) -> None:
         options = f"FORMAT parquet, ROW_GROUP_SIZE {_ROW_GROUP}"
@@ -121,13 +126,13 @@ class Table:
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
         """With the view `rows`: this table's cells, and `i`, each row's index in the source."""
-        with connect(self._staged.folder) as connection:
+        with self._staged.connect() as connection:
             connection.execute("SET VARIABLE path = $1", [one_file(self._staged.path)])
             source = "read_parquet(getvariable('path'), file_row_number = true, hive_partitioning = false)"
             if not self._kept.all():
                 connection.execute("SET VARIABLE kept = $1::BLOB::BIT", [np.packbits(self._kept).tobytes()])
                 source += " WHERE get_bit(getvariable('kept'), file_row_number::INTEGER) = 1"
-            connection.execute(f"CREATE VIEW rows AS SELECT file_row_number AS i, * FROM {source}")
+            connection.execute(f"CREATE TEMP VIEW rows AS SELECT file_row_number AS i, * FROM {source}")
             yield connection
 
     def _chunks(self) -> Iterator[tuple[int, np.ndarray]]:

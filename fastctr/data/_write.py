@@ -59,7 +59,7 @@ class _Coder:
     def arrays(self, start: int, kept: np.ndarray) -> dict[str, np.ndarray]:
         """[width, rows] each, so that a feature writes to one stretch of memory."""
         within = f"i >= {start} AND i < {start + len(kept)}"
-        self.connection.execute(f"CREATE OR REPLACE VIEW chunk AS FROM rows WHERE {within}")
+        self.connection.execute(f"CREATE OR REPLACE TEMP VIEW chunk AS FROM rows WHERE {within}")
         places = kept.cumsum() - 1  # a join gives its rows in any order
         arrays = {name: np.zeros((width, kept.sum()), DTYPES[name]) for name, width in self.widths.items()}
         first = dense = taken = 0

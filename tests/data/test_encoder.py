@@ -171,6 +171,7 @@ def test_labels(file, encode, cells, options, expected):
         ("1,1.5\n0,inf", {"numeric": ["a"]}, "line 3: 'inf' in column 'a' is not a finite number"),
         ("".join(f"1,{n}.5\n" for n in range(20)) + "0,oops", {}, "line 22: 'oops' in column 'a'"),
         ('1,"1,5"\n0,2', {}, "holds '1,5'.* set decimal"),
+        ("1,1 234.5\n0,2", {}, "holds '1 234.5'.* thousands"),
         ("1,x", {"ignore": ["a"]}, "no column to embed"),
         ("1,x", {"ignore": ["b"]}, "no column 'b'"),
         ("1,x", {"numeric": ["y"]}, "is the label"),

@@ -7,7 +7,7 @@ from fastctr.data import Encoder, read
 
 
 def test_libffm_fields_repeat_or_are_absent(file, fit, encode, tmp_path):
-    table = read(file("\ufeff1 0:5:1 3:7:0.5 3:8:0.25\r\n\r\n# note\r\n0\t3:8:1  # note\r\n", "rows.txt.gz"))
+    table = read(file("\ufeff1 0:5:1 3:7:0.5 3:8:0.25\r\n\r\n# note\n0\t3:8:1  # note\r\n", "rows.txt.gz"))
     fit(table).save(tmp_path)
     encoder = Encoder.load(tmp_path)
     batch = encode(encoder, table)
