@@ -9,6 +9,7 @@ benchmarks/results/accelerate.json. The tables that it prints are those of docs/
 import argparse
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
@@ -53,7 +54,7 @@ STEPS = {
     **dict.fromkeys(_names("torch-rechub", "DCN; DeepFM"), MEDIUM),
     **dict.fromkeys(_names("RecBole", "xDeepFM; outer PNN; AFM; inner PNN; FiGNN; FwFM; DCN"), MEDIUM),
     "RecBole FFM": FIELD_AWARE,
-    **dict.fromkeys(_names("TorchRec", "DLRM; DeepFM"), MEDIUM),
+    **dict.fromkeys(_names("TorchRec", "DLRM"), MEDIUM),
 }
 
 # Between them, these examples hold every swapped layer.
@@ -63,7 +64,7 @@ LAYERS = [
     *_names("FuxiCTR", "product_sum; inner_product; CIN; CrossNet; AFM; FmFM; FiGNN; FFM; FFMv2; ONN; ONNv2"),
     *_names("torch-rechub", "DeepFM; CIN; DCN; FFM"),
     *_names("RecBole", "FM; inner PNN; outer PNN; xDeepFM; KD_DAGFM; DCN; AFM; FwFM; FFM; FiGNN"),
-    *_names("TorchRec", "DLRM; DeepFM; VectorCrossNet"),
+    *_names("TorchRec", "DLRM; VectorCrossNet"),
 ]
 
 
@@ -125,15 +126,17 @@ def measure_layers(name: str, batches: tuple[int, int], rounds: int) -> Iterator
                 continue
             seen.add(swap)
             arguments = arguments_of(examples["after"], module, swap.method)
+            start = time.perf_counter()
             sides = {
                 side: layer_calls(example.model.eval().get_submodule(path), swap.method, arguments)
                 for side, example in examples.items()
             }
+            turns = rounds if time.perf_counter() - start < 0.25 else 1  # long calls vary little
             layer = type(module).__name__ + ("" if swap.method == "forward" else f".{swap.method}")
             record = records.setdefault(layer, {"name": name, "layer": layer, "seconds": {}})
             for mode in ("forward", "step"):
                 with torch.set_grad_enabled(mode == "step"):
-                    seconds = race({side: calls[mode] for side, calls in sides.items()}, CPU, rounds)
+                    seconds = race({side: calls[mode] for side, calls in sides.items()}, CPU, turns)
                 record["seconds"][f"{mode}, B = {batch}"] = seconds
     yield from records.values()
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from . import _deepctr_torch, _fuxictr, _fuxictr_zoo, _recbole, _torch_rechub, _torchfm, _torchrec
+from . import _deepctr_torch, _fuxictr, _fuxictr_zoo, _recbole, _tiny, _torch_rechub, _torchfm, _torchrec
 from ._fingerprint import fingerprint
 from ._swap import Swap, path_of
 
@@ -39,12 +39,13 @@ def accelerate(model: Model) -> Model:
     _check("accelerate", model)
     swapped, left, covered = 0, [], set()
     for name, module in model.named_modules():
-        kind = type(module)
+        kind: type = type(module)
         label = f"{name or 'the model'} ({kind.__name__})"
         swap = swap_of(module)
         if swap is None:
             swap, reason = _recognise(kind)
-            reason = reason or (swap and _instance_obstacle(module, swap))
+            if swap is not None:
+                reason = _instance_obstacle(module, swap)
             if reason and module not in covered:
                 left.append(f"{label}: {reason}")
                 _log.info("left %s", left[-1])
@@ -149,16 +150,19 @@ def _subclass(kind: type, swap: Swap) -> type:
 
 
 def _method(kind: type, swap: Swap) -> Callable[..., Any]:
-    original, replacement, obstacle = getattr(kind, swap.method), swap.replacement, swap.obstacle
+    original = getattr(kind, swap.method)
+    replacement, obstacle, tiny = swap.replacement, swap.obstacle, swap.tiny
 
-    @functools.wraps(original)
     def method(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        result = NotImplemented if obstacle(self) else replacement(self, *args, **kwargs)
+        first = args[0] if args else next(iter(kwargs.values()), None)
+        if (tiny is not None and _tiny.applies(tiny, self, first)) or obstacle(self):
+            return original(self, *args, **kwargs)
+        result = replacement(self, *args, **kwargs)
         return original(self, *args, **kwargs) if result is NotImplemented else result
 
     # torch.compile limits the graphs of one code object, so each class gets its own.
     method.__code__ = method.__code__.replace(co_name=f"{kind.__name__}_{swap.method}")
-    return method
+    return functools.wraps(original)(method)
 
 
 def _revive(kind: type) -> object:

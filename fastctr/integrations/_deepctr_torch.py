@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from . import _layers
+from . import _layers, _tiny
 from ._swap import MATRIX_CROSS, PAIR_VECTORS, Peer, altered, altered_convolutions, has_fields, has_rank
 
 _LAYERS = "deepctr_torch.layers.interaction"
@@ -27,12 +27,12 @@ def _join(inputs: Sequence[Tensor]) -> Tensor | None:
     return x if has_fields(x, len(inputs)) else None
 
 
-@peer.swap(f"{_LAYERS}.FM", "a2106df220d8")
+@peer.swap(f"{_LAYERS}.FM", "a2106df220d8", tiny=_tiny.pooling)
 def _factorization_machine(self: Any, inputs: Tensor) -> Any:
     return _layers.factorization_machine(inputs, summed=True)
 
 
-@peer.swap(f"{_LAYERS}.BiInteractionPooling", "a33e37a2867d")
+@peer.swap(f"{_LAYERS}.BiInteractionPooling", "a33e37a2867d", tiny=_tiny.pooling)
 def _bi_interaction(self: Any, inputs: Tensor) -> Any:
     return _layers.uncast(ops.bi_interaction, inputs).unsqueeze(1) if has_rank(inputs, 3) else NotImplemented
 
@@ -50,7 +50,9 @@ def _inner_product(self: Any, inputs: Sequence[Tensor]) -> Any:
 @peer.swap(f"{_LAYERS}.OutterProductLayer", "413b48f8e492")
 def _outer_product(self: Any, inputs: Sequence[Tensor]) -> Any:
     x = _join(inputs)
-    return NotImplemented if x is None else _layers.kernel_product(x, self.kernel)
+    if x is None or _tiny.applies(_tiny.kernel_product, self, x):
+        return NotImplemented
+    return _layers.kernel_product(x, self.kernel)
 
 
 @peer.swap(f"{_LAYERS}.AFMLayer", "fb9d79210c75")
@@ -70,7 +72,13 @@ def _cin_obstacle(self: Any) -> str | None:
     return _layers.depth_obstacle(len(self.layer_size), convolutions) or altered_convolutions(convolutions)
 
 
-@peer.swap(f"{_LAYERS}.CIN", "c3d55de409cf", relies_on=(f"{_IDENTITY}.forward",), obstacle=_cin_obstacle)
+@peer.swap(
+    f"{_LAYERS}.CIN",
+    "c3d55de409cf",
+    tiny=_tiny.cin,
+    relies_on=(f"{_IDENTITY}.forward",),
+    obstacle=_cin_obstacle,
+)
 def _cin(self: Any, inputs: Tensor) -> Any:
     activation = self.activation
     if not has_rank(inputs, 3) or not isinstance(activation, nn.Module):

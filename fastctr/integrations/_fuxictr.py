@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import ops
-from . import _layers
+from . import _layers, _tiny
 from ._swap import (
     CROSS_STEP,
     MATRIX_CROSS,
@@ -34,11 +34,17 @@ peer = Peer(
 )
 
 
+def _is_tiny(self: Any, x: Tensor) -> bool:
+    return (_tiny.inner_product if self._output_type == "inner_product" else _tiny.pooling)(self, x)
+
+
 def _inner_product_obstacle(self: Any) -> str | None:
     return PAIR_VECTORS if self._output_type == "elementwise_product" else None
 
 
-@peer.swap(INNER_PRODUCT, "e621d2644cc6", relies_on=("__init__",), obstacle=_inner_product_obstacle)
+@peer.swap(
+    INNER_PRODUCT, "e621d2644cc6", tiny=_is_tiny, relies_on=("__init__",), obstacle=_inner_product_obstacle
+)
 def _inner_product(self: Any, feature_emb: Tensor) -> Any:
     if self._output_type != "inner_product":
         return _layers.factorization_machine(feature_emb, summed=self._output_type == "product_sum")
@@ -82,6 +88,7 @@ def _cross_obstacle(self: Any) -> str | None:
 @peer.swap(
     f"{_LAYERS}.cross_net.CrossNet",
     "ee324bf04036",
+    tiny=_tiny.cross,
     relies_on=(f"{_CROSS_STEP}.forward",),
     obstacle=_cross_obstacle,
     covers="cross_net",

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .. import ops
-from . import _layers
+from . import _layers, _tiny
 from ._fuxictr import INNER_PRODUCT
 from ._swap import Peer, altered, altered_biased, altered_unbiased, has_fields, has_rank
 
@@ -51,14 +51,14 @@ def _ffm(self: Any, field_wise_emb_list: Sequence[Tensor]) -> Any:
     return pairs if pairs is NotImplemented else pairs.sum(1, keepdim=True)
 
 
-@peer.swap("FFMv2", "a917c6acf656", method="ffm_interaction", relies_on=("__init__",))
+@peer.swap("FFMv2", "a917c6acf656", tiny=_tiny.field_aware, method="ffm_interaction", relies_on=("__init__",))
 def _ffm_v2(self: Any, field_wise_emb: Tensor) -> Any:
     if not has_rank(field_wise_emb, 4):
         return NotImplemented
     return _pairs_without_diagonal(field_wise_emb).sum(1, keepdim=True)
 
 
-@peer.swap("ONNv2", "f43f98324590", method="ffm_interaction", relies_on=("__init__",))
+@peer.swap("ONNv2", "f43f98324590", tiny=_tiny.field_aware, method="ffm_interaction", relies_on=("__init__",))
 def _onn_v2(self: Any, field_wise_emb: Tensor) -> Any:
     return _layers.field_aware(field_wise_emb) if has_rank(field_wise_emb, 4) else NotImplemented
 

@@ -36,7 +36,8 @@ def factorization_machine(x: Tensor, summed: bool) -> Any:
 def kernel_product(x: Tensor, kernel: Tensor) -> Tensor:
     """The kernel is [D,P,D] with the later field's axis first, or [P,D], or [P,1]."""
     if kernel.dim() == 3:
-        kernel = kernel.permute(1, 2, 0)
+        dim = kernel.shape[0]
+        kernel = kernel.flatten(1).t().contiguous().view(-1, dim, dim)  # one copy serves the backward too
     elif kernel.shape[1] == 1:
         kernel = kernel.squeeze(1)
     return uncast(ops.pairwise_bilinear, x, kernel)

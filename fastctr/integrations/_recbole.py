@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from . import _layers
+from . import _layers, _tiny
 from ._swap import (
     MATRIX_CROSS,
     PAIR_VECTORS,
@@ -35,7 +35,7 @@ peer = Peer(
 peer.swap(f"{_MODELS}.fignn.GraphLayer", "eaef80bf8c91")(_layers.graph_layer)
 
 
-@peer.swap("recbole.model.layers.BaseFactorizationMachine", "2ac3fa26f8e0")
+@peer.swap("recbole.model.layers.BaseFactorizationMachine", "2ac3fa26f8e0", tiny=_tiny.pooling)
 def _factorization_machine(self: Any, input_x: Tensor) -> Any:
     return _layers.factorization_machine(input_x, self.reduce_sum)
 
@@ -47,7 +47,7 @@ def _inner_product(self: Any, feat_emb: Tensor) -> Any:
     return _layers.uncast(ops.pairwise_inner, feat_emb)
 
 
-@peer.swap(f"{_MODELS}.pnn.OuterProductLayer", "adfd6d19b334")
+@peer.swap(f"{_MODELS}.pnn.OuterProductLayer", "adfd6d19b334", tiny=_tiny.kernel_product)
 def _outer_product(self: Any, feat_emb: Tensor) -> Any:
     if not has_fields(feat_emb, self.num_feature_field):
         return NotImplemented
@@ -62,6 +62,7 @@ def _cin_obstacle(self: Any) -> str | None:
 @peer.swap(
     f"{_MODELS}.xdeepfm.xDeepFM",
     "02e03f5a1836",
+    tiny=_tiny.cin,
     method="compressed_interaction_network",
     obstacle=_cin_obstacle,
 )
@@ -72,7 +73,10 @@ def _cin(self: Any, input_features: Tensor, activation: str = "ReLU") -> Any:
 
 
 @peer.swap(
-    f"{_MODELS}.kd_dagfm.CINComp", "07c5b71d759b", obstacle=lambda self: altered_convolutions((self.conv,))
+    f"{_MODELS}.kd_dagfm.CINComp",
+    "07c5b71d759b",
+    tiny=_tiny.cin,
+    obstacle=lambda self: altered_convolutions((self.conv,)),
 )
 def _cin_layer(self: Any, feature: Tensor, base: Tensor) -> Any:
     if not has_rank(base, 3):

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from ._tiny import Rule
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MATRIX_CROSS = "it is matrix products, which have no fused op"
@@ -31,6 +33,7 @@ class Swap:
         obstacle: why a module cannot be swapped as it is now, if it cannot. It is asked again at each call,
             since hooks and children can change, so it must be quick, and `torch.compile` must trace it.
         covers: a child that the replacement bypasses, and that would otherwise be reported as left
+        tiny: the inputs on which the peer's method is no slower, and so still runs
     """
 
     peer: str
@@ -41,6 +44,7 @@ class Swap:
     relies_on: tuple[str, ...] = ()
     obstacle: Callable[[Any], str | None] = _no_obstacle
     covers: str | None = None
+    tiny: Rule | None = None
 
 
 class Peer:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _layers
+from . import _layers, _tiny
 from ._swap import CROSS_STEP, MATRIX_CROSS, PAIR_VECTORS, Peer, has_rank
 
 _LAYERS = "torch_rechub.basic.layers"
@@ -19,15 +19,15 @@ peer = Peer(
     },
 )
 
-peer.swap(f"{_LAYERS}.CrossNetwork", "ae6a99640d58", obstacle=_layers.linear_cross_obstacle)(
-    _layers.linear_cross
-)
-peer.swap(f"{_LAYERS}.CIN", "53e2188c87b9", obstacle=_layers.field_major_cin_obstacle)(
+peer.swap(
+    f"{_LAYERS}.CrossNetwork", "ae6a99640d58", tiny=_tiny.cross, obstacle=_layers.linear_cross_obstacle
+)(_layers.linear_cross)
+peer.swap(f"{_LAYERS}.CIN", "53e2188c87b9", tiny=_tiny.cin, obstacle=_layers.field_major_cin_obstacle)(
     _layers.field_major_cin
 )
 
 
-@peer.swap(f"{_LAYERS}.FM", "6353493de69d")
+@peer.swap(f"{_LAYERS}.FM", "6353493de69d", tiny=_tiny.pooling)
 def _factorization_machine(self: Any, x: Tensor) -> Any:
     return _layers.factorization_machine(x, self.reduce_sum)
 

@@ -5,22 +5,25 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .. import ops
-from . import _layers
+from . import _layers, _tiny
 from ._swap import PAIR_VECTORS, Peer, altered, altered_biased, has_rank
 
 _FIELD_AWARE = "torchfm.layer.FieldAwareFactorizationMachine"
 
 peer = Peer("torchfm 0.7.0", left={_FIELD_AWARE: PAIR_VECTORS})
 
-peer.swap("torchfm.layer.CrossNetwork", "ae6a99640d58", obstacle=_layers.linear_cross_obstacle)(
-    _layers.linear_cross
-)
 peer.swap(
-    "torchfm.layer.CompressedInteractionNetwork", "53e2188c87b9", obstacle=_layers.field_major_cin_obstacle
+    "torchfm.layer.CrossNetwork", "ae6a99640d58", tiny=_tiny.cross, obstacle=_layers.linear_cross_obstacle
+)(_layers.linear_cross)
+peer.swap(
+    "torchfm.layer.CompressedInteractionNetwork",
+    "53e2188c87b9",
+    tiny=_tiny.cin,
+    obstacle=_layers.field_major_cin_obstacle,
 )(_layers.field_major_cin)
 
 
-@peer.swap("torchfm.layer.FactorizationMachine", "6353493de69d")
+@peer.swap("torchfm.layer.FactorizationMachine", "6353493de69d", tiny=_tiny.pooling)
 def _factorization_machine(self: Any, x: Tensor) -> Any:
     return _layers.factorization_machine(x, self.reduce_sum)
 
@@ -30,7 +33,7 @@ def _inner_product(self: Any, x: Tensor) -> Any:
     return _layers.uncast(ops.pairwise_inner, x) if has_rank(x, 3) else NotImplemented
 
 
-@peer.swap("torchfm.layer.OuterProductNetwork", "5a29592281b4")
+@peer.swap("torchfm.layer.OuterProductNetwork", "5a29592281b4", tiny=_tiny.kernel_product)
 def _outer_product(self: Any, x: Tensor) -> Any:
     return _layers.kernel_product(x, self.kernel) if has_rank(x, 3) else NotImplemented
 

@@ -1,11 +1,10 @@
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import ops
-from . import _layers
+from . import _layers, _tiny
 from ._swap import MATRIX_CROSS, Peer, has_fields, has_rank
 
 _CROSS = "torchrec.modules.crossnet"
@@ -17,6 +16,7 @@ peer = Peer(
         f"{_CROSS}.LowRankCrossNet": MATRIX_CROSS,
         f"{_CROSS}.LowRankMixtureCrossNet": MATRIX_CROSS,
         "torchrec.models.dlrm.InteractionProjectionArch": MATRIX_CROSS,
+        "torchrec.modules.deepfm.FactorizationMachine": "each scalar is a field, which our op runs no faster",
     },
 )
 
@@ -24,6 +24,7 @@ peer = Peer(
 @peer.swap(
     "torchrec.models.dlrm.InteractionArch",
     "8a0affad4ff4",
+    tiny=_tiny.inner_product,
     relies_on=("__init__",),
     obstacle=lambda self: None if self.F > 0 else "it has no sparse features",
 )
@@ -45,10 +46,3 @@ def _cross(self: Any, input: Tensor) -> Any:
         return NotImplemented
     weights, biases = torch.stack(list(self.kernels)), torch.stack(list(self.bias))
     return _layers.uncast(ops.cross, input, weights.squeeze(2), biases.squeeze(2))
-
-
-@peer.swap("torchrec.modules.deepfm.FactorizationMachine", "c1b0dbec3e71")
-def _factorization_machine(self: Any, embeddings: Sequence[Tensor]) -> Any:
-    """Every scalar is a field of its own."""
-    x = torch.cat([embedding.flatten(1) for embedding in embeddings], dim=1)
-    return _layers.factorization_machine(x.unsqueeze(2), summed=False)

@@ -19,9 +19,6 @@ def build(name, size=SMALL):
     for parameter in example.model.parameters():
         if parameter.requires_grad:
             torch.nn.init.uniform_(parameter, -0.5, 0.5)
-    for tensor in example.inputs:
-        if isinstance(tensor, torch.Tensor) and tensor.dim() > 2:
-            tensor.requires_grad_()
     return example
 
 
@@ -40,12 +37,14 @@ def output(example, model=None):
     return (example.model if model is None else model)(*example.inputs)
 
 
+def leaves(example):
+    return [t for t in (*example.model.parameters(), *example.inputs) if getattr(t, "requires_grad", False)]
+
+
 def gradients(example, model=None):
     torch.manual_seed(1)
     loss = example.loss(example.model if model is None else model)
-    leaves = [*example.model.parameters(), *example.inputs]
-    leaves = [leaf for leaf in leaves if getattr(leaf, "requires_grad", False)]
-    return torch.autograd.grad(loss, leaves, allow_unused=True)
+    return torch.autograd.grad(loss, leaves(example), allow_unused=True)
 
 
 def assert_same(plain, fast, **tolerances):

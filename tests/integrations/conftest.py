@@ -4,6 +4,8 @@ import socket
 import pytest
 import torch
 
+from fastctr.integrations import _tiny
+
 from .peers import MissingPeer, MissingZoo
 
 
@@ -31,6 +33,18 @@ def _offline(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", refuse)
     yield
     assert not attempts
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_tiny(request, monkeypatch):
+    """Or the small inputs of these tests would be handed back to the peers."""
+    if "tiny_inputs" not in request.fixturenames:
+        monkeypatch.setattr(_tiny, "applies", lambda rule, module, x: False)
+
+
+@pytest.fixture
+def tiny_inputs():
+    """Keeps the rules for tiny inputs in force."""
 
 
 @pytest.fixture

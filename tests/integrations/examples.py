@@ -48,6 +48,7 @@ def _scored(model, inputs, size, criterion=functional.binary_cross_entropy):
 
 def _layer(layer, *inputs):
     """A layer, or an option of one, that no model of the peer uses."""
+    inputs = tuple(x.requires_grad_() for x in inputs)
     return Example(layer, inputs, lambda layer: layer(*inputs).sin().mean())
 
 
@@ -200,16 +201,13 @@ def recbole(name, size, mixed=False, **options):
     return Example(kind(config, dataset), (batch,), lambda model: model.calculate_loss(batch))
 
 
-def torchrec(name, size):
+def torchrec_dlrm(size):
     library = load("torchrec")
     tables = [library.EmbeddingBagConfig(size.rows, size.dim, f, feature_names=[f]) for f in size.names]
     bags = library.EmbeddingBagCollection(tables)
     ids = size.ids().t().flatten()
     sparse = library.KeyedJaggedTensor.from_lengths_sync(size.names, ids, torch.ones_like(ids))
     inputs = torch.rand(size.batch, 13), sparse
-    if name == "DeepFM":
-        model = load("torchrec.models.deepfm").SimpleDeepFMNN(13, bags, size.hidden[0], size.hidden[-1])
-        return _scored(model, inputs, size)
     model = load("torchrec.models.dlrm").DLRM(bags, 13, [*size.hidden, size.dim], [*size.hidden, 1])
     return _scored(model, inputs, size, functional.binary_cross_entropy_with_logits)
 
@@ -264,6 +262,6 @@ EXAMPLES = {
     "RecBole FFM, mixed features": partial(recbole, "FFM", mixed=True, fields=_SHARED_FIELDS),
     "RecBole FwFM, shared fields": partial(recbole, "FwFM", fields=_SHARED_FIELDS),
     "RecBole KD_DAGFM": partial(recbole, "KD_DAGFM", teacher="CIN", phase="teacher_training", type="inner"),
-    **_plain("TorchRec", torchrec, "DLRM DeepFM"),
+    "TorchRec DLRM": torchrec_dlrm,
     "TorchRec VectorCrossNet": torchrec_cross,
 }

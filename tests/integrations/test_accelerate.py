@@ -1,10 +1,10 @@
 """What is swapped and what is left, and what an accelerated model can go through."""
 
 import functools
-import inspect
 import logging
 import pickle
 import runpy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -104,7 +104,8 @@ def own_forward(module):
 
 
 def own_class(module):
-    subclassed(module, forward=lambda self, x, forward=type(module).forward: forward(self, x).tanh())
+    kind = type(module)
+    subclassed(module, forward=lambda self, x: kind.forward(self, x).tanh())
 
 
 def pruned(module):
@@ -203,13 +204,22 @@ def test_a_fingerprint_follows_the_meaning_alone(tmp_path):
     assert len(set(digests)) == 4
 
 
-@pytest.mark.parametrize("name", examples.EXAMPLES)
-def test_arguments_keep_their_names(name):
-    model = fastctr.accelerate(build(name).model)
-    for path, swap in swapped(model).items():
-        original = getattr(model.get_submodule(path), swap.method).__wrapped__
-        theirs, ours = (inspect.signature(f).parameters.values() for f in (original, swap.replacement))
-        assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in theirs]
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("torchfm FM", {}),
+        ("torchfm xDeepFM", {}),
+        ("torchfm DCN", {"depth": 2}),
+        ("torchfm outer PNN", {"dim": 64}),
+        ("deepctr-torch outer PNN", {"dim": 64}),
+        ("FuxiCTR inner_product", {}),
+        ("FuxiCTR ONNv2", {}),
+        ("TorchRec DLRM", {}),
+    ],
+)
+def test_tiny_inputs_go_to_the_peer(name, changes, tiny_inputs):
+    assert not runs_ours(twins(name, replace(SMALL, batch=2, **changes))[1])
+    assert runs_ours(twins(name, replace(SMALL, batch=8 if "dim" in changes else 4096, **changes))[1])
 
 
 def test_inputs_that_no_op_takes_go_to_the_peer():

@@ -1,6 +1,7 @@
 """Each peer's own models, before and after."""
 
 import copy
+import inspect
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from torch.testing import assert_close
 import fastctr
 from fastctr.integrations import _accelerate, _fuxictr_zoo
 
-from .compare import SMALL, assert_same, build, gradients, output, runs_ours, swapped, twins
+from .compare import SMALL, assert_same, build, gradients, leaves, output, runs_ours, swapped, twins
 from .examples import EXAMPLES
 from .peers import load
 
@@ -24,6 +25,10 @@ def test_results_and_gradients_agree(name, float64):
     plain, fast = twins(name)
     assert runs_ours(fast)
     output(plain)  # so that batch norm has seen as much
+    for path, swap in swapped(fast.model).items():  # callers may name the arguments
+        original = getattr(type(plain.model.get_submodule(path)), swap.method)
+        theirs, ours = (inspect.signature(f).parameters.values() for f in (original, swap.replacement))
+        assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in theirs]
     assert_same(plain, fast, **EXACT)
     plain.model.eval()
     fast.model.eval()
@@ -49,8 +54,7 @@ def test_an_earlier_optimiser_trains_it_and_checkpoints_pass_both_ways(name, flo
     plain, fast = build(name), build(name)
     parameters = dict(fast.model.named_parameters())
     optimisers = [
-        torch.optim.Adam(example.model.parameters(), lr=0.01, eps=1e-4, weight_decay=0.01)
-        for example in (plain, fast)
+        torch.optim.Adam(leaves(example), lr=0.01, eps=1e-4, weight_decay=0.01) for example in (plain, fast)
     ]
     fastctr.accelerate(fast.model)
     assert [(k, id(p)) for k, p in fast.model.named_parameters()] == [
@@ -63,12 +67,13 @@ def test_an_earlier_optimiser_trains_it_and_checkpoints_pass_both_ways(name, flo
             example.loss(example.model).backward()
             optimiser.step()
     assert_close(fast.model.state_dict(), plain.model.state_dict(), rtol=1e-7, atol=1e-9)
+    assert_close(leaves(fast), leaves(plain), rtol=1e-7, atol=1e-9)
     fast.model.load_state_dict(plain.model.state_dict())
     plain.model.load_state_dict(fast.model.state_dict())
 
 
 @each_example
-def test_a_second_call_a_copy_and_restore(name):
+def test_a_second_call_a_copy_and_restore(name, tiny_inputs):
     plain, fast = twins(name)
     classes = [type(module) for module in fast.model.modules()]
     assert repr(fast.model) == repr(plain.model)
@@ -95,7 +100,7 @@ def test_a_second_call_a_copy_and_restore(name):
         "deepctr-torch xDeepFM",
     ],
 )
-def test_compiles_into_one_graph(name):
+def test_compiles_into_one_graph(name, tiny_inputs):
     plain, fast = twins(name, replace(SMALL, dropout=0.0))
     torch.compiler.reset()
     backend = "aot_eager" if name == "torchfm FFM" else "eager"
