@@ -60,14 +60,22 @@ class CinPlan : public Columns<T> {
     if (!folded()) return stored;
     T* triangle = runtime.scratch<T>(layer.out_maps * terms);
     const Workers workers(runtime, layer.out_maps, 8 * layer.out_maps * terms);
-    const auto spares = workers.scratch<T>(spare_for<T>(layer.dtype, n * n));
+    const int64_t ld = padded_ld<T>(n);
+    const auto spares = workers.scratch<T>(spare_for<T>(layer.dtype, n * n)),
+               mirrors = workers.scratch<T>(n * ld);
     workers.split([&](Range maps, int64_t worker) {
-      T* next = triangle + maps.begin * terms;
+      T *next = triangle + maps.begin * terms, *mirror = mirrors[worker];
       for (int64_t h = maps.begin; h < maps.end; ++h) {
         const T* w = as_real(stored.at(h), n * n, spares[worker]);
-        for (int64_t k = 0; k < n; ++k) {
-          *next++ = w[k * n + k];
-          for (int64_t f = k + 1; f < n; ++f) *next++ = w[k * n + f] + w[f * n + k];
+        transpose({mirror, ld}, {w, n}, n, n);
+        for (int64_t k = 0; k < n; next += n - k++) {
+          const T *row = w + k * n + k, *column = mirror + k * ld + k;
+          with_width<kLanes<T>>(n - k, [=]<int N>() FASTCTR_LAMBDA {
+            cover<N>(n - k, [=](int64_t f) FASTCTR_LAMBDA {
+              FASTCTR_ISA::store(next + f, FASTCTR_ISA::load<N>(row + f) + FASTCTR_ISA::load<N>(column + f));
+            });
+          });
+          *next = *row;
         }
       }
     });
@@ -77,5 +85,10 @@ class CinPlan : public Columns<T> {
  private:
   static constexpr int64_t kFoldColumns = 64;  // below this, folding costs more than it saves
 };
+
+// The backward of cin_backward_few.cpp, and whether it suits a call.
+bool has_few_columns(const CinLayerBackward& call);
+template <class T>
+void backward_few(const CinLayerBackward& call, Runtime& runtime);
 
 }  // namespace fastctr::cpu::FASTCTR_ISA

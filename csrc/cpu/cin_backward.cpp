@@ -90,18 +90,19 @@ void store_grad_weight(const CinLayerBackward& call, const CinPlan<T>& plan, con
   const int64_t n = call.fields, terms = plan.pairs.count();
   const Target grad{call.grad_weight, call.in_maps * n, call.dtype};
   const Workers workers(runtime, ceil_div(call.out_maps, kLine<T>), 8 * call.out_maps * terms);
-  const auto spares = workers.scratch<T>(plan.folded() ? kLine<T> * terms + n * n : 0);
+  const int64_t square_ld = padded_ld<T>(n + kLanes<T>);
+  const auto spares =
+      workers.scratch<T>(plan.folded() ? kLine<T> * terms + kLanes<T> + (n + 4) * square_ld : 0);
   workers.deal([&](int64_t strip, int64_t worker) {
     const Range maps = block_of(call.out_maps, kLine<T>, strip);
     const Source source{flipped + maps.begin, ld};
     if (!plan.folded()) return transpose(grad.at(maps.begin), source, terms, maps.size());
-    T *next = spares[worker], *square = next + kLine<T> * terms;
+    T *next = spares[worker], *square = next + kLine<T> * terms + kLanes<T>;
+    std::fill(next + maps.size() * terms, square + (n + 4) * square_ld, T{});
     transpose({next, terms}, source, terms, maps.size());
-    for (int64_t h = maps.begin; h < maps.end; ++h) {
-      for (int64_t k = 0; k < n; ++k) {
-        for (int64_t f = k; f < n; ++f) square[k * n + f] = square[f * n + k] = *next++;
-      }
-      copy(grad.at(h), {square, 0}, 1, n * n);
+    for (int64_t h = maps.begin; h < maps.end; ++h, next += terms) {
+      symmetrise<T>(plan.pairs, next, square, square_ld, /*diagonal_factor=*/1);
+      copy(grad.at(h).rows_of(n), {square, square_ld}, n, n);
     }
   });
 }
@@ -171,6 +172,7 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
 
 template <class T>
 void backward(const CinLayerBackward& call, Runtime& runtime) {
+  if (has_few_columns(call)) return backward_few<T>(call, runtime);
   if (call.grad_hidden || call.grad_x) backward_inputs<T>(call, runtime);
   if (call.grad_weight || call.grad_bias) backward_parameters<T>(call, runtime);
 }

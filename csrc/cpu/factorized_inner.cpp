@@ -40,9 +40,8 @@ void backward(const FactorizedInnerBackward& call, Runtime& runtime) {
   const Columns<T> plan(call.dtype, call.batch, call.dim, false, kBlockColumns);
   const int64_t fields = call.fields, width = call.width, ld = plan.ld, wide = round_up(fields, kLanes<T>);
   const T* theta = real_parameter<T>(runtime, call.theta, call.dtype, width * fields);
-  T* twice = runtime.scratch<T>(width * fields);
-  std::transform(theta, theta + width * fields, twice, [](T value) { return 2 * value; });
-  const Partials<T> partials(runtime, call.grad_theta ? width * wide : 0, plan.blocks(), Budget::whole_parts);
+  const Partials<T> partials(runtime, call.grad_theta ? width * wide : 0, plan.blocks(), Budget::whole_parts,
+                             /*least_blocks=*/plan.blocks() >= 8 ? 2 : 1);
   const Workers workers(runtime, partials.parts(), 3 * work_of(call));
   const int64_t slab_rows = std::min({width, kSumBlock, std::max(kSlabRows, kSumBlock * kSumBlock / ld)});
   const auto xs = workers.scratch<T>(fields * ld), dxs = workers.scratch<T>(fields * ld);
@@ -53,16 +52,17 @@ void backward(const FactorizedInnerBackward& call, Runtime& runtime) {
   workers.deal([&](int64_t part, int64_t worker) {
     T *x = xs[worker], *dx = dxs[worker], *y = ys[worker], *dy = dys[worker], *flipped = flippeds[worker];
     const Range blocks = partials.blocks(part);
-    zero(flipped + fields, wide, ld, wide - fields);
+    zero(flipped + fields, wide, plan.block_samples * call.dim, wide - fields);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const Range batch = plan.batch(block);
       const int64_t columns = round_up(plan.columns(batch), kLanes<T>);
       plan.load(x, call.x, {0, fields}, batch);
       if (call.grad_theta) transpose({flipped, wide}, {x, ld}, fields, plan.columns(batch));
+      for_vectors<T>(fields, columns, ld, [x](int64_t at) { store(x + at, 2 * load(x + at)); });
       for (int64_t slab = 0; slab < ceil_div(width, slab_rows); ++slab) {
         const Range rows = block_of(width, slab_rows, slab);
         const T* factors = theta + rows.begin * fields;
-        gemm<T>(rows.size(), columns, fields, {twice + rows.begin * fields, fields}, x, ld, y, ld);
+        gemm<T>(rows.size(), columns, fields, {factors, fields}, x, ld, y, ld);
         plan.spread(dy, call.grad, rows, batch, spares[worker], y);
         if (call.grad_x)
           gemm(fields, columns, rows.size(), transposed(factors, fields), dy, ld, dx, ld, slab > 0);

@@ -2,21 +2,15 @@
 //
 // Threads take blocks of samples, with the lanes along D. The first and last steps are a product for each
 // field over the block, and the middle one a product for each sample. The backward computes sent and heard
-// again.
-#include "api/graph_propagate.h"
+// again. Large weights take the route of graph_propagate_wide.cpp.
+#include "cpu/graph_propagate.h"
 
-#include "cpu/gemm.h"
-#include "cpu/padded.h"
 #include "cpu/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
 constexpr int64_t kBlockSamples = 12;
-
-int64_t work_of(const GraphPropagate& call) {
-  return call.batch * call.fields * call.dim * (2 * call.dim + call.fields);
-}
 
 // A matrix for each field, applied to blocks of [F,wide] samples.
 template <class T>
@@ -76,6 +70,7 @@ class FieldMaps {
 
 template <class T>
 void forward(const GraphPropagateForward& call, Runtime& runtime) {
+  if (has_wide_weights(call)) return forward_wide<T>(call, runtime);
   const int64_t fields = call.fields, wide = round_up(call.dim, kLanes<T>),
                 stride = padded_ld<T>(fields * wide);
   const int64_t most = std::min(call.batch, kBlockSamples);
@@ -83,17 +78,14 @@ void forward(const GraphPropagateForward& call, Runtime& runtime) {
   const Workers workers(runtime, ceil_div(call.batch, most), work_of(call));
   const Padded<T> hs(workers, call.dtype, most, fields, call.dim),
       outs(workers, call.dtype, most, fields, call.dim, call.out, call.batch);
-  const auto blocks = workers.scratch<T>(2 * most * stride),
-             spares = workers.scratch<T>(spare_for<T>(call.dtype, fields * fields));
+  const auto blocks = workers.scratch<T>(2 * most * stride);
+  const Edges<T> edges(call, workers);
   workers.deal([&](int64_t block, int64_t worker) {
     const Range batch = block_of(call.batch, most, block);
     const View<T> sent{blocks[worker], stride}, heard{sent[most], stride};
     send.apply(sent, hs.read(call.h, batch, worker), batch.size());
-    for (int64_t b = 0; b < batch.size(); ++b) {
-      const T* edges =
-          as_real(samples(call.adjacency, call.dtype).at(batch.begin + b), fields * fields, spares[worker]);
-      gemm<T>(fields, wide, fields, {edges, fields}, sent[b], wide, heard[b], wide);
-    }
+    for (int64_t b = 0; b < batch.size(); ++b)
+      edges.forward(call, batch.begin + b, sent[b], heard[b], worker);
     receive.apply(outs.open(call.out, batch, worker), heard, batch.size());
     outs.close(call.out, batch, worker);
   });
@@ -101,8 +93,9 @@ void forward(const GraphPropagateForward& call, Runtime& runtime) {
 
 template <class T>
 void backward(const GraphPropagateBackward& call, Runtime& runtime) {
+  if (has_wide_weights(call)) return backward_wide<T>(call, runtime);
   const int64_t fields = call.fields, dim = call.dim, wide = round_up(dim, kLanes<T>);
-  const int64_t stride = padded_ld<T>(fields * wide), fields_wide = round_up(fields, kLanes<T>);
+  const int64_t stride = padded_ld<T>(fields * wide);
   const int64_t most = std::min(call.batch, kBlockSamples), weight_size = fields * dim * wide;
   const int64_t in_at = call.grad_w_out ? weight_size : 0;  // where a partial sum has w_in's part
   const bool sends_back = call.grad_h || call.grad_w_out;
@@ -113,15 +106,11 @@ void backward(const GraphPropagateBackward& call, Runtime& runtime) {
   const auto stage = [&] { return Padded<T>(workers, call.dtype, most, fields, dim); };
   const Padded<T> hs = stage(), grads = stage(),
                   grad_hs(workers, call.dtype, most, fields, dim, call.grad_h, call.batch);
-  const auto blocks = workers.scratch<T>(3 * most * stride),
-             spares = workers.scratch<T>(spare_for<T>(call.dtype, fields * fields));
-  const auto squares = workers.scratch<T>(call.grad_adjacency ? (dim + fields) * fields_wide : 0);
+  const auto blocks = workers.scratch<T>(3 * most * stride);
+  const Edges<T> edges(call, workers, bool(call.grad_adjacency));
 
   workers.deal([&](int64_t part, int64_t worker) {
-    // A sample's `sent` gives way to its gradient once the adjacency has had it.
     const View<T> sent{blocks[worker], stride}, heard{sent[most], stride}, grad_heard{heard[most], stride};
-    T* flipped = squares[worker];
-    if (flipped) zero(flipped + fields, fields_wide, dim, fields_wide - fields);
     for (int64_t first = partials.blocks(part).begin, block = first; block < partials.blocks(part).end;
          ++block) {
       const Range batch = block_of(call.batch, most, block);
@@ -129,20 +118,8 @@ void backward(const GraphPropagateBackward& call, Runtime& runtime) {
       const View<const T> h = hs.read(call.h, batch, worker), grad = grads.read(call.grad, batch, worker);
       if (call.grad_adjacency || call.grad_w_in) send.apply(sent, h, count);
       if (call.grad_adjacency || sends_back) receive.apply_transposed(grad_heard, grad, count);
-      for (int64_t b = 0; b < count; ++b) {
-        const T* edges =
-            as_real(samples(call.adjacency, call.dtype).at(batch.begin + b), fields * fields, spares[worker]);
-        if (call.grad_w_in) gemm<T>(fields, wide, fields, {edges, fields}, sent[b], wide, heard[b], wide);
-        if (call.grad_adjacency) {
-          T* square = flipped + dim * fields_wide;
-          transpose({flipped, fields_wide}, {sent[b], wide}, fields, dim);
-          gemm<T>(fields, fields_wide, dim, {grad_heard[b], wide}, flipped, fields_wide, square, fields_wide);
-          copy(samples(call.grad_adjacency, call.dtype).at(batch.begin + b).rows_of(fields),
-               {square, fields_wide}, fields, fields);
-        }
-        if (sends_back)
-          gemm(fields, wide, fields, transposed(edges, fields), grad_heard[b], wide, sent[b], wide);
-      }
+      for (int64_t b = 0; b < count; ++b)
+        edges.backward(call, batch.begin + b, sent[b], heard[b], grad_heard[b], worker);
       if (call.grad_w_in) receive.gradient(partials[part] + in_at, grad, heard, count, block > first);
       if (call.grad_w_out) send.gradient(partials[part], sent, h, count, block > first);
       if (!call.grad_h) continue;

@@ -1,14 +1,14 @@
 // AFM's attention pooling; api/pairwise_attention.h has the formula.
 //
+// This is the route for few samples or large ones; pairwise_attention_across.cpp has the other.
 // Threads split the batch, and the lanes lie along a sample's pairs. The pairs go in slabs of whole rows i,
 // whose products v [D,pairs] and hidden layer [A,pairs] stay in L1. The forward pools each slab as it goes,
 // under the largest score so far, and rescales when that grows.
-#include "api/pairwise_attention.h"
+#include "cpu/pairwise_attention.h"
 
 #include <limits>
 
 #include "cpu/exp.h"
-#include "cpu/partials.h"
 #include "cpu/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
@@ -97,6 +97,7 @@ T score(const Plan<T> plan, const T* hidden, int64_t count, T* scores, T peak) {
 
 template <class T>
 void forward(const PairwiseAttentionForward& call, Runtime& runtime) {
+  if (suits_across(call)) return forward_across<T>(call, runtime);
   constexpr int N = kLanes<T>;
   const Plan<T> plan(call, runtime);
   const int64_t dim = plan.dim, all = plan.pairs.count();
@@ -306,6 +307,7 @@ class Backward {
 
 template <class T>
 void backward(const PairwiseAttentionBackward& call, Runtime& runtime) {
+  if (suits_across(call)) return backward_across<T>(call, runtime);
   const Plan<T> plan(call, runtime);
   const int64_t size = Backward<T>::sums_size(plan), slabs = ceil_div(plan.pairs.count(), kSlabPairs);
   const int64_t block_samples =
@@ -323,14 +325,7 @@ void backward(const PairwiseAttentionBackward& call, Runtime& runtime) {
       add_to(partials[part], sample.sums, size);
     }
   });
-
-  const T* total = partials.total();
-  for (auto [grad, count] : {std::pair{call.grad_weight, call.width * call.dim},
-                             {call.grad_bias, call.width},
-                             {call.grad_projection, call.width}}) {
-    if (grad) copy({grad, 0, call.dtype}, {total, 0}, 1, count);
-    total += count;
-  }
+  store_parameter_gradients(call, partials.total());
 }
 
 }  // namespace

@@ -240,8 +240,63 @@ void backward_weight(const PairwiseBilinearBackward& call, Runtime& runtime) {
   sum_rows({call.grad_weight, 1, call.dtype}, {total, 1}, dim, 1, all_rows, wide);
 }
 
+// Full matrices and few samples, where W and its gradient are most of the work. The lanes lie along D,
+// threads share the pairs, and each matrix is passed over once.
+template <class T>
+void backward_few(const PairwiseBilinearBackward& call, Runtime& runtime) {
+  constexpr int64_t kMostParts = 8;
+  const Pairs pairs{call.fields, call.fields, Pairs::strictly_upper};
+  const int64_t count = call.batch, dim = call.dim, wide = round_up(dim, kLanes<T>);
+  const int64_t field = count * wide, all = pairs.count(), work = 3 * (count + 2) * all * dim * dim;
+  T *x = runtime.scratch<T>(call.fields * field), *grads = runtime.scratch<T>(count * all);  // [F,B,wide]
+  zero(x + dim, wide, call.fields * count, wide - dim);
+  for (int64_t b = 0; b < count; ++b)
+    copy({x + b * wide, field}, samples(call.x, call.dtype).at(b).rows_of(dim), call.fields, dim);
+  copy({grads, all}, samples(call.grad, call.dtype), count, all);
+
+  const Partials<T> dxs(runtime, call.grad_x ? call.fields * field : 0, std::min(all, kMostParts),
+                        Budget::whole_parts);
+  const Workers workers(runtime, dxs.parts(), work);
+  const Padded<T> weights(workers, call.dtype, 1, dim, dim), grad_weights(workers, call.dtype, 1, dim, dim);
+  const Output grad_weight{call.grad_weight, dim * dim};
+  const auto spares = workers.scratch<T>(2 * field);
+  workers.deal([&](int64_t part, int64_t worker) {
+    T *z = spares[worker], *mapped = z + field, *dx = dxs[part];
+    std::fill_n(mapped, field, T{});
+    if (call.grad_x) std::fill_n(dx, call.fields * field, T{});
+    const Range mine = share(all, dxs.parts(), part);
+    for (int64_t p = mine.begin, i = 0; p < mine.end; ++p) {
+      while (pairs.start(i + 1) <= p) ++i;
+      const int64_t j = i + 1 + p - pairs.start(i);
+      const T *x_i = x + i * field, *x_j = x + j * field;
+      for (int64_t b = 0; b < count; ++b) {
+        for_vectors<T>(1, wide, 0, [=, g = grads[b * all + p], row = b * wide](int64_t d) FASTCTR_LAMBDA {
+          store(z + row + d, g * load(x_i + row + d));
+        });
+      }
+      if (call.grad_x) {
+        const T* w = weights.read({call.weight, dim * dim}, {p, p + 1}, worker).data;
+        dots(count, dim, wide, x_j, wide, w, wide, mapped, wide);
+        for (int64_t b = 0; b < count; ++b)
+          add_to(dx + i * field + b * wide, mapped + b * wide, wide, grads[b * all + p]);
+        gemm<T>(count, wide, dim, {z, wide}, w, wide, dx + j * field, wide, true);
+      }
+      if (!grad_weight) continue;
+      gemm(dim, wide, count, transposed(z, wide), x_j, wide,
+           grad_weights.open(grad_weight, {p, p + 1}, worker).data, wide);
+      grad_weights.close(grad_weight, {p, p + 1}, worker);
+    }
+  });
+  if (!call.grad_x) return;
+  const T* dx = dxs.total();
+  for (int64_t b = 0; b < count; ++b)
+    copy(samples(call.grad_x, call.dtype).at(b).rows_of(dim), {dx + b * wide, field}, call.fields, dim);
+}
+
 template <class T>
 void backward(const PairwiseBilinearBackward& call, Runtime& runtime) {
+  const bool few = call.batch < kLanes<T> || (call.batch <= 128 && call.dim >= 32);
+  if (few && call.kernel == PairwiseBilinear::full) return backward_few<T>(call, runtime);
   if (call.grad_x) backward_x<T>(call, runtime);
   if (call.grad_weight) backward_weight<T>(call, runtime);
 }

@@ -100,31 +100,6 @@ void forward_within(const PairwiseInnerForward& call, Runtime& runtime) {
   });
 }
 
-// Writes G + G^T, with rows `ld` apart, from the packed triangle. `ld` leaves four columns to spare, there
-// are four rows to spare, and a vector past the end of `packed` can be read.
-template <class T>
-[[gnu::noinline]] void symmetrise(const Pairs pairs, const T* packed, T* square, int64_t ld) {
-  const int64_t n = pairs.fields;
-  const int64_t skip = pairs.first(0);
-  for (int64_t i = 0; i < n; packed += n - skip - i++) {
-    T* row = square + i * ld + i;
-    for (int64_t j = 0; j < n - skip - i; j += kLanes<T>) store(row + skip + j, load(packed + j));
-    *row = skip ? 0 : 2 * *packed;
-  }
-  for (int64_t i = 0; i < n; i += 4) {
-    const auto flip = [=](int64_t j, const auto& merge) FASTCTR_LAMBDA {
-      Vec<T, 4> block[4];
-      unroll<4>([&](int q) FASTCTR_LAMBDA { block[q] = load<4>(square + (i + q) * ld + j); });
-      transpose_quads(block);
-      unroll<4>([&](int q) FASTCTR_LAMBDA { merge(square + (j + q) * ld + i, block[q], q); });
-    };
-    flip(i, [](T* cell, Vec<T, 4> v, T q)
-                FASTCTR_LAMBDA { store(cell, Vec<T, 4>{0, 1, 2, 3} < q ? v : load<4>(cell)); });
-    for (int64_t j = i + 4; j < n; j += 4)
-      flip(j, [](T* cell, Vec<T, 4> v, int) FASTCTR_LAMBDA { store(cell, v); });
-  }
-}
-
 template <class T>
 void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
   const Pairs pairs = pairs_of(call);
@@ -143,7 +118,7 @@ void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
       const Range one{b, b + 1};
       copy({packed, 0}, samples(call.grad, call.dtype).at(b), 1, pairs.count());
       if (b + 1 < batch.end) prefetch(samples(call.grad, call.dtype).at(b + 1), 1, pairs.count());
-      symmetrise(pairs, packed, square, ld);
+      symmetrise<T>(pairs, packed, square, ld, /*diagonal_factor=*/2);
       const T* x = xs.read(call.x, one, worker).data;
       T* grad_x = grad_xs.open(call.grad_x, one, worker).data;
       // A panel at a time, each with a share of the next sample's reads.

@@ -106,6 +106,31 @@ void unform_products(const Pairs& pairs, Range rows, const LaneLayout& layout, c
   }
 }
 
+template <class T>
+void symmetrise(const Pairs pairs, const T* packed, T* square, int64_t ld, T diagonal_factor) {
+  const int64_t n = pairs.fields;
+  const int64_t skip = pairs.first(0);
+  for (int64_t i = 0; i < n; packed += n - skip - i++) {
+    T* row = square + i * ld + i;
+    for (int64_t j = 0; j < n - skip - i; j += kLanes<T>) store(row + skip + j, load(packed + j));
+    *row = skip ? 0 : diagonal_factor * *packed;
+  }
+  for (int64_t i = 0; i < n; i += 4) {
+    const auto flip = [=](int64_t j, const auto& merge) FASTCTR_LAMBDA {
+      Vec<T, 4> block[4];
+      unroll<4>([&](int q) FASTCTR_LAMBDA { block[q] = load<4>(square + (i + q) * ld + j); });
+      transpose_quads(block);
+      unroll<4>([&](int q) FASTCTR_LAMBDA { merge(square + (j + q) * ld + i, block[q], q); });
+    };
+    flip(i, [](T* cell, Vec<T, 4> v, T q)
+                FASTCTR_LAMBDA { store(cell, Vec<T, 4>{0, 1, 2, 3} < q ? v : load<4>(cell)); });
+    for (int64_t j = i + 4; j < n; j += 4)
+      flip(j, [](T* cell, Vec<T, 4> v, int) FASTCTR_LAMBDA { store(cell, v); });
+  }
+}
+
+template decltype(symmetrise<float>) symmetrise<float>;
+template decltype(symmetrise<double>) symmetrise<double>;
 template decltype(form_products<float>) form_products<float>;
 template decltype(form_products<double>) form_products<double>;
 template decltype(unform_products<float>) unform_products<float>;

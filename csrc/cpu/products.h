@@ -54,4 +54,9 @@ template <class T>
 void unform_products(const Pairs& pairs, Range rows, const LaneLayout& layout, const T* u, const T* x,
                      const T* dz, T* du, T* dx);
 
+// A packed triangle as a symmetric square, with rows `ld` apart. `ld` leaves a vector and at least four
+// columns to spare, there are four rows to spare, and a vector past the end of `packed` can be read.
+template <class T>
+void symmetrise(Pairs pairs, const T* packed, T* square, int64_t ld, T diagonal_factor);
+
 }  // namespace fastctr::cpu::FASTCTR_ISA

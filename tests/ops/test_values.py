@@ -124,6 +124,15 @@ def test_every_subset_of_wanted_gradients(backend, row, config):
     )
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [("graph_propagate", {"batch": 9, "fields": 3, "dim": 105}), ("outer_projection", MANY | {"batch": 131})],
+)
+def test_wanted_gradients_on_the_other_routes(backend, name, sizes):
+    test_every_subset_of_wanted_gradients(backend, TABLE[name], shapes.configure(TABLE[name], sizes))
+
+
 def _check_subsets(backend, row, cases):
     judge, names = Judge(*cases), cases[0].differentiable
     sizes = range(len(names) + 1) if len(names) <= 5 else [0, 1, len(names) - 1]  # a list of tables is long
@@ -161,7 +170,8 @@ def test_nan_and_infinity_stay_in_their_sample(backend, row, config, dtype, pois
 @each_op(MANY, SPLIT)
 def test_same_bits_in_every_run_with_any_number_of_threads(backend, row, config, dtype):
     case = draw_for(backend, row, config, dtype)
-    counts = [2, 2, 1, 3] if backend.name == "cpu" else [2, 2]
+    # The emulator itself runs each launch twice, in opposite orders, and raises if the bits differ.
+    counts = {"cpu": [2, 2, 1, 3], "cuda": [2, 2], "simt": [2]}[backend.name]
     for variant in backend.variants(dtype):
         runs = []
         for count in counts:

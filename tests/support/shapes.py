@@ -112,6 +112,7 @@ OWN_EDGES = {
         _at(3, 5, 6, width=259),
         _at(9, 39, 16, width=16),
         _at(3, 12, 64, width=64),
+        _at(67, 14, 7, width=5),  # samples in the CPU's lanes, with ragged tiles and slabs
     ],
     "cross": [
         {"batch": 3, "features": 0},
@@ -128,6 +129,8 @@ OWN_EDGES = {
         _at(3, 4, 0),
         _at(12, 5, 7),
         _at(13, 3, 64),
+        _at(131, 3, 105),  # large weights, and two blocks of samples on the CPU
+        _at(137, 2, 128),
         _at(37, 39, 16),
         _at(391, 12, 16),  # two chunks of samples on a small GPU
     ],
