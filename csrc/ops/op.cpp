@@ -2,6 +2,9 @@
 
 #include <torch/csrc/stable/ops.h>
 
+#include <cstring>
+#include <new>
+
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
@@ -12,6 +15,14 @@ namespace {
 using torch::headeronly::ScalarType;
 
 constexpr size_t kMaxRank = 4;
+constexpr std::align_val_t kScratchAlignment{64};
+
+// Whether the kernels run on the host. A tensor cannot tell: the CUDA emulator's are on the CPU too.
+#ifdef FASTCTR_SCHEMAS
+constexpr bool kOnHost = true;
+#else
+constexpr bool kOnHost = false;
+#endif
 
 std::string dtype_name(const Tensor& tensor) {
   static constexpr std::pair<ScalarType, const char*> kNames[] = {{ScalarType::Half, "float16"},
@@ -159,13 +170,29 @@ Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
   return tensor;
 }
 
+// Unlike torch's loop, memset does not first read the lines that it overwrites.
+void Op::zero(Tensor& tensor) const {
+  if (!kOnHost) return void(torch::stable::zero_(tensor));
+  constexpr int64_t kChunk = 256 << 10;
+  struct Bytes {
+    char* data;
+    int64_t size;
+  } bytes{static_cast<char*>(tensor.mutable_data_ptr()),
+          static_cast<int64_t>(tensor.numel() * tensor.element_size())};
+  const Job job = [](int64_t begin, int64_t end, void* context) {
+    const auto [data, size] = *static_cast<Bytes*>(context);
+    std::memset(data + begin * kChunk, 0, std::min(end * kChunk, size) - begin * kChunk);
+  };
+  parallel_for(ceil_div(bytes.size, kChunk), job, &bytes);
+}
+
 Tensor Op::temporary(std::string_view shape, Fill fill) {
   std::array<int64_t, kMaxRank> sizes;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     sizes.at(axis) = (*this)[shape[axis]];
   }
   Tensor tensor = empty(sizes.data(), std::ssize(shape), torch_dtype_);
-  if (empty_ || fill == zeroed) torch::stable::zero_(tensor);
+  if (empty_ || fill == zeroed) zero(tensor);
   return tensor;
 }
 
@@ -175,7 +202,14 @@ Output Op::output(std::string_view shape, Fill fill) {
 
 Output data_of(const Tensor& tensor) { return {tensor.mutable_data_ptr(), tensor.stride(0)}; }
 
+void Op::Free::operator()(void* block) const { ::operator delete(block, kScratchAlignment); }
+
+// For one sample, making a tensor of each small array would take longer than the kernel.
 void* Op::allocate(int64_t bytes) {
+  if (kOnHost && bytes <= 64 << 10) {
+    std::unique_ptr<void, Free> block(::operator new(bytes, kScratchAlignment));
+    return small_scratch_.emplace_back(std::move(block)).get();
+  }
   return scratch_.emplace_back(empty(&bytes, 1, aoti_torch_dtype_uint8())).mutable_data_ptr();
 }
 

@@ -13,6 +13,7 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -72,6 +73,7 @@ class Op final : public Runtime {
   void run(const Call& call) {
     if (!empty_) fastctr::run(call, *this);
     scratch_.clear();
+    small_scratch_.clear();
   }
 
   void require_count(const char* name, size_t count, size_t expected) const;
@@ -87,6 +89,7 @@ class Op final : public Runtime {
   void* allocate(int64_t bytes) override;
   void check(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind);
   Tensor empty(const int64_t* sizes, int64_t rank, int32_t dtype) const;
+  void zero(Tensor& tensor) const;
   const Tensor& contiguous_copy(const Tensor& tensor);
 
   const char* name_;
@@ -98,6 +101,11 @@ class Op final : public Runtime {
   std::array<int64_t, 26> sizes_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   Tensors copies_, outputs_, scratch_;
+
+  struct Free {
+    void operator()(void* block) const;
+  };
+  std::vector<std::unique_ptr<void, Free>> small_scratch_;
 };
 
 // The data of a contiguous tensor that an Op allocated.

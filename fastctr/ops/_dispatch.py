@@ -26,6 +26,7 @@ _AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU).add(
     torch._C.DispatchKey.AutocastCUDA
 )
 _is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under autograd.grad(is_grads_batched=True)
+_unwrap_if_dead = torch._C._functorch.unwrap_if_dead  # a tensor that outlived its torch.func transform
 
 
 class _Mode(threading.local):
@@ -74,6 +75,8 @@ def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> lis
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype of the autocast region that holds on the tensor's device, if one does."""
+    if not torch._C._is_any_autocast_enabled():
+        return None
     device = tensor.device.type
     enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if enabled else None
@@ -109,6 +112,8 @@ class FusedOp:
         self.backward = getattr(torch.ops.fastctr, f"{name}_backward").default
         self.reference, self.shapes, self.results = reference, shapes, results
         self.node = type(name.title().replace("_", ""), (_Node,), {})  # names the grad_fn
+        # Function.apply less its Python prelude, of which only `_unwrap_if_dead` concerns us.
+        self.apply = super(torch.autograd.Function, self.node).apply  # type: ignore[arg-type, attr-defined]
         torch.library.register_fake(self.forward, self._fake_forward, lib=_library)
         torch.library.register_fake(self.backward, self._fake_backward, lib=_library)
         _library.impl(name, self._autograd_kernel, "Autograd")
@@ -119,7 +124,7 @@ class FusedOp:
         tensors = _tensors(args)
         if not tensors:  # torch.fx proxies, or a mistake that the dispatcher will name
             return self._result(self.forward(*args))
-        if torch._C._is_any_autocast_enabled() and (dtype := autocast_dtype(tensors[0])):
+        if dtype := autocast_dtype(tensors[0]):
             tensors = self.cast(tensors, dtype)
             args = tuple(_replace(args, iter(tensors)))
         tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
@@ -130,11 +135,10 @@ class FusedOp:
             or (tracing and torch.onnx.is_in_onnx_export())
         ):
             return self.run_reference(args)
-        if tracing or has_torch_function(
-            tensors
-        ):  # a subclass must wrap the result outside the autograd node
+        # A subclass must wrap the result outside the autograd node.
+        if tracing or has_torch_function(tensors):
             return self._result(self.forward(*args))
-        return self._result(self._run_kernel(args, tensors))
+        return self._result(self._run_kernel(args, tensors, self.results))
 
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
         """The tensor arguments in an autocast region of `dtype`."""
@@ -162,9 +166,12 @@ class FusedOp:
     def _result(self, outputs: Sequence[Tensor]) -> Any:
         return outputs[0] if self.results == 1 else tuple(outputs[n] for n in range(self.results))
 
-    def _run_kernel(self, args: Arguments, tensors: list[Tensor]) -> Sequence[Tensor]:
-        if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
-            return self.node.apply(self, args, *tensors)  # type: ignore[attr-defined]
+    def _run_kernel(self, args: Arguments, tensors: list[Tensor], count: int | None) -> Sequence[Tensor]:
+        """At least the first `count` outputs, or all. Each one costs autograd some microseconds."""
+        if torch.is_grad_enabled():
+            for tensor in tensors:
+                if tensor.requires_grad:
+                    return self.apply(self, args, count, *map(_unwrap_if_dead, tensors))
         with torch._C._AutoDispatchBelowAutograd():
             return self.forward(*args)
 
@@ -184,7 +191,7 @@ class FusedOp:
                 f"torch.func and forward-mode AD do not work through {self.forward}: "
                 "call fastctr.ops, or export under fastctr.use_reference()"
             )
-        return list(self._run_kernel(args, _tensors(args)))
+        return list(self._run_kernel(args, _tensors(args), None))
 
     def _fake_forward(self, *args: Any) -> list[Tensor]:
         return [_tensors(args)[0].new_empty(shape) for shape in self.shapes(*args)]
@@ -203,11 +210,14 @@ class _Node(torch.autograd.Function):
     """An op in the autograd graph. `register_autograd` builds the like at several times the cost a call."""
 
     @staticmethod
-    def forward(ctx: Any, op: FusedOp, args: Arguments, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any, op: FusedOp, args: Arguments, count: int | None, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
         with torch._C._AutoDispatchBelowAutograd():
             outputs = op.forward(*args)
         ctx.op, ctx.slots = op, _replace(args, iter(_Slot, None))
         ctx.save_for_backward(*tensors, *outputs[1:])
+        outputs = outputs[:count]
         if len(outputs) > 1:
             ctx.mark_non_differentiable(*outputs[op.results :])
             ctx.set_materialize_grads(False)
@@ -215,7 +225,7 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        op, wanted, kept = ctx.op, ctx.needs_input_grad[2:], ctx.saved_tensors
+        op, wanted, kept = ctx.op, ctx.needs_input_grad[3:], ctx.saved_tensors
         args = _replace(ctx.slots, iter(kept), _Slot)
         grad, further = grads[0], [g for g in grads[1:] if g is not None]
         if grad is None:
@@ -224,7 +234,7 @@ class _Node(torch.autograd.Function):
             found = iter(_reference_gradients(op, args, wanted, (grad, *further)))
         else:
             found = iter(op.gradients(grad, args, [*kept[len(wanted) :], *further], wanted))
-        return None, None, *[next(found) if want else None for want in wanted]
+        return None, None, None, *[next(found) if want else None for want in wanted]
 
 
 def _reference_gradients(

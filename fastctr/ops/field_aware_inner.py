@@ -29,7 +29,7 @@ def field_aware_inner(
     Returns:
         [B,P]
     """
-    packed = not isinstance(table, Sequence | torch.nn.ParameterList)
+    packed = isinstance(table, Tensor) or not isinstance(table, Sequence | torch.nn.ParameterList)
     tables = [table] if packed else list(table)
     if not tables:
         raise ValueError("field_aware_inner: table must not be an empty list")
