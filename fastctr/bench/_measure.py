@@ -25,11 +25,11 @@ def _wait(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def _turn(call: Call, device: torch.device) -> float:
+def _turn(call: Call, device: torch.device, least: float = _TURN) -> float:
     """Seconds a call. The calls go out in doubling runs, so that a GPU is seldom waited for."""
     _wait(device)
     start, count, elapsed = time.perf_counter(), 0, 0.0
-    while count == 0 or elapsed < _TURN:
+    while count == 0 or elapsed < least:
         run = max(count, 1)
         for _ in range(run):
             call()
@@ -38,7 +38,9 @@ def _turn(call: Call, device: torch.device) -> float:
     return elapsed / count
 
 
-def race(calls: Mapping[str, Call], device: torch.device, rounds: int) -> dict[str, float]:
+def race(
+    calls: Mapping[str, Call], device: torch.device, rounds: int, turn: float = _TURN
+) -> dict[str, float]:
     """Median seconds of calls that are already warm. They take turns, so that drift hits them alike.
 
     A call that runs out of memory is missing from the result.
@@ -46,7 +48,7 @@ def race(calls: Mapping[str, Call], device: torch.device, rounds: int) -> dict[s
     turns: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name in list(turns):
-            seconds = unless_out_of_memory(partial(_turn, calls[name], device))
+            seconds = unless_out_of_memory(partial(_turn, calls[name], device, turn))
             if seconds is None:
                 del turns[name]
             else:

@@ -1,0 +1,143 @@
+"""A whole training step and the inference latency of each CTR model, beside the same one in torchfm.
+
+python -m benchmarks.step [MODEL ...] [--profile]
+"""
+
+import argparse
+import importlib
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+import fastctr
+from fastctr.bench._measure import Call, race
+from fastctr.training import LazyAdam
+
+from ._steps import compare, training_step
+
+BATCH, FIELDS = 1024, 39
+LATENCY_BATCHES = (1, 64, 1024)
+HIDDEN, DROPOUT = (400, 400), 0.2
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Entry:
+    model: str
+    options: dict[str, Any]
+    peer: tuple[Any, ...] = ()  # torchfm's class, and its arguments after the field sizes
+    field_size: int = 25_000
+
+    def ours(self, sparse: bool, field_size: int) -> nn.Module:
+        return getattr(fastctr.models, self.model)([field_size] * FIELDS, sparse=sparse, **self.options)
+
+    def theirs(self) -> nn.Module:
+        module, name = self.peer[0].split(".")
+        kind = getattr(importlib.import_module(f"torchfm.model.{module}"), name)
+        return kind([self.field_size] * FIELDS, *self.peer[1:])
+
+
+# torchfm's MLP always has batch norm, and its CIN a bias and a ReLU.
+DEEP = {"embed_dim": 16, "hidden": HIDDEN, "dropout": DROPOUT, "batch_norm": True}
+CIN = {"cin_sizes": (128, 128), "cin_bias": True, "cin_activation": "relu"}
+AFM = {"embed_dim": 16, "attention_dim": 16, "attention_dropout": DROPOUT, "dropout": DROPOUT}
+MLP, PNN = (16, HIDDEN, DROPOUT), "pnn.ProductNeuralNetworkModel"
+ENTRIES = {
+    "kernel-PNN": Entry("PNN", DEEP | {"product": "kernel"}, (PNN, *MLP, "outer")),
+    "AFM": Entry("AFM", AFM, ("afm.AttentionalFactorizationMachineModel", 16, 16, (DROPOUT, DROPOUT))),
+    "FFM": Entry("FFM", {"embed_dim": 4}, ("ffm.FieldAwareFactorizationMachineModel", 4), 2500),
+    "inner-PNN": Entry("PNN", DEEP, (PNN, *MLP, "inner")),
+    "XDeepFM": Entry(
+        "XDeepFM", DEEP | CIN, ("xdfm.ExtremeDeepFactorizationMachineModel", *MLP, (128, 128), False)
+    ),
+    "NFM": Entry(
+        "NFM",
+        DEEP | {"interaction_dropout": DROPOUT},
+        ("nfm.NeuralFactorizationMachineModel", 16, HIDDEN, (DROPOUT, DROPOUT)),
+    ),
+    "DeepFM": Entry("DeepFM", DEEP, ("dfm.DeepFactorizationMachineModel", *MLP)),
+    "DCN": Entry("DCN", DEEP | {"cross_layers": 3}, ("dcn.DeepCrossNetworkModel", 16, 3, HIDDEN, DROPOUT)),
+    "LR": Entry("LR", {}, ("lr.LogisticRegressionModel",)),
+    "FM": Entry("FM", {"embed_dim": 16}, ("fm.FactorizationMachineModel", 16)),
+    "DNN": Entry("DNN", DEEP, ("fnn.FactorizationSupportedNeuralNetworkModel", *MLP)),
+    "WideDeep": Entry("WideDeep", DEEP, ("wd.WideAndDeepModel", *MLP)),
+    "DeepCrossing": Entry("DeepCrossing", {"embed_dim": 16, "hidden": HIDDEN}),
+    "ONN": Entry("ONN", DEEP | {"embed_dim": 4}, field_size=2500),
+    "FiGNN": Entry("FiGNN", {"embed_dim": 16}),
+    "AutoInt": Entry("AutoInt", {"embed_dim": 16}),
+}
+
+
+def step_of(model: nn.Module, optimizer: type, field_size: int) -> Call:
+    """Each step draws new ids, evenly, so that it finds few of its rows in the caches."""
+    ours = type(model).__module__.startswith("fastctr")
+    criterion = functional.binary_cross_entropy_with_logits if ours else functional.binary_cross_entropy
+    labels = torch.randint(2, (BATCH,)).float()
+
+    def loss() -> Tensor:
+        return criterion(model(torch.randint(field_size, (BATCH, FIELDS))), labels)
+
+    return training_step(loss, optimizer(model.parameters()))
+
+
+@torch.no_grad()
+def latency(models: dict[str, nn.Module], batch: int, field_size: int) -> str:
+    ids = torch.randint(field_size, (batch, FIELDS))
+    calls = {name: partial(model.eval(), ids) for name, model in models.items()}
+    seconds = race(calls, CPU, rounds=3, turn=0.02)
+    over = f" ({seconds['torchfm'] / seconds['ours']:.1f}x)" if "torchfm" in seconds else ""
+    return f"{seconds['ours'] * 1e3:.3g}{over}"
+
+
+def row(name: str, entry: Entry) -> list[str]:
+    size = entry.field_size
+    models = {"ours": entry.ours(True, size)} | ({"torchfm": entry.theirs()} if entry.peer else {})
+    steps = {
+        "lazy": step_of(models["ours"], LazyAdam, size),
+        "tenth": step_of(entry.ours(True, size // 10), LazyAdam, size // 10),
+        "dense": step_of(entry.ours(False, size), torch.optim.Adam, size),
+    }
+    if entry.peer:
+        steps["torchfm"] = step_of(models["torchfm"], torch.optim.Adam, size)
+    ms = {key: cost.seconds * 1e3 for key, cost in compare(steps, rounds=3).items()}
+    cells = [
+        f"{ms[key]:.{int(ms[key] < 100)}f}" if key in ms else "-" for key in ("torchfm", "dense", "lazy")
+    ]
+    ratios = [f"{ms['torchfm'] / ms[key]:.1f}x" if entry.peer else "-" for key in ("dense", "lazy")]
+    latencies = [latency(models, batch, size) for batch in LATENCY_BATCHES]
+    return [name, *cells, *ratios, f"{ms['tenth']:.{int(ms['tenth'] < 100)}f}", *latencies]
+
+
+def profile(name: str, entry: Entry) -> None:
+    step = step_of(entry.ours(True, entry.field_size), LazyAdam, entry.field_size)
+    race({name: step}, CPU, rounds=2)
+    with torch.autograd.profiler.profile() as events:
+        step()
+    ranked = sorted(events.key_averages(), key=lambda event: -event.self_cpu_time_total)
+    shares = (f"{e.key} {e.self_cpu_time_total / events.self_cpu_time_total:.0%}" for e in ranked[:8])
+    print(f"{name}, {events.self_cpu_time_total / 1e3:.1f} ms:", ", ".join(shares), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*", metavar="MODEL", default=list(ENTRIES), help=", ".join(ENTRIES))
+    parser.add_argument("--profile", action="store_true", help="where our step with LazyAdam spends its time")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    if args.profile:
+        for name in args.models:
+            profile(name, ENTRIES[name])
+        return
+    header = ["model", "torchfm", "Adam", "LazyAdam", "gain, Adam", "gain, LazyAdam", "a tenth of the rows"]
+    header += [f"predict {batch}" for batch in LATENCY_BATCHES]
+    print("|", " | ".join(header), "|\n| ---", "| ---: " * (len(header) - 1) + "|")
+    for name in args.models:
+        print("|", " | ".join(row(name, ENTRIES[name])), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
