@@ -1,99 +1,22 @@
 // FFM's pair products with their lookup; api/field_aware_inner.h has the formula.
 //
 // Bound by the gather, so nothing is staged, and a thread keeps the loads of four samples in flight. The
-// forward gives each pair a few lanes, along D. The backward cuts the lookups, sorted by id, into segments of
-// equal length however the ids fall, and a thread sums a run of columns of the gradient along one segment. A
-// segment's first and last ids may go on in its neighbours, so their sums form a shorter sorted list, which
-// is summed in the same way.
+// forward gives each pair a few lanes, along D. The backward sorts the lookups by id, and sums them as
+// field_aware_inner_segments.h describes.
 #undef NDEBUG  // the check of the indices is for users too
 #include <cassert>
 
 #include "api/field_aware_inner.h"
 #include "cuda/field_aware_inner_indices.h"
+#include "cuda/field_aware_inner_lookup.h"
+#include "cuda/field_aware_inner_segments.h"
 #include "cuda/warp.h"
 
 namespace fastctr {
 namespace gpu {
 namespace {
 
-constexpr int kInFlight = 4, kLongRun = 4;
-
-// The columns of a table, or of its gradient.
-struct Table {
-  const void* packed;
-  const int64_t* columns = nullptr;  // [F] addresses, if not packed
-  int64_t dim, row_stride;
-
-  template <class T>
-  FASTCTR_DEVICE T* column(int j) const {
-    return columns ? reinterpret_cast<T*>(columns[j]) : static_cast<T*>(const_cast<void*>(packed)) + j * dim;
-  }
-};
-
-// The call, as the device can read it.
-struct Lookup {
-  int64_t batch, fields, slots;
-  Input ids, values;
-  Table table;
-  BySlots by_slots;
-  const int64_t* starts = nullptr;    // [F+1], unless each field has one slot
-  const int64_t* field_of = nullptr;  // [S], likewise, and only in the backward
-
-  Lookup(const FieldAwareInner& call, Uploads& uploads)
-      : batch(call.batch),
-        fields(call.fields),
-        slots(call.slots),
-        ids(call.ids),
-        values(call.values),
-        table{call.columns[0], nullptr, call.dim, call.row_stride},
-        by_slots(call.slots) {
-    if (!call.packed) uploads.add(table.columns, call.columns, fields);
-    if (slots > fields) uploads.add(starts, call.starts, fields + 1);
-  }
-
-  FASTCTR_DEVICE int field(int slot) const { return field_of ? static_cast<int>(field_of[slot]) : slot; }
-
-  template <class T>
-  FASTCTR_DEVICE Fetched<T> value(int64_t b, int slot) const {
-    Fetched<T> value;
-    if (values) value.fetch(values.sample<T>(b) + slot);
-    return value;
-  }
-  template <class T>
-  FASTCTR_DEVICE RealOf<T> factor(const Fetched<T>& value) const {
-    return values ? value[0] : 1;
-  }
-
-  // e[k] = what field i of sample b[k] shows the field whose column is `column(k)`. A null column gives
-  // zeros.
-  template <class T, int Run, class Column>
-  FASTCTR_DEVICE void gather(Vec<RealOf<T>, Run> (&e)[kInFlight], const int64_t (&b)[kInFlight], int i,
-                             Column column) const {
-#pragma unroll
-    for (int k = 0; k < kInFlight; ++k) e[k] = {};
-    const int end = starts ? static_cast<int>(starts[i + 1]) : i + 1;
-    int slot = starts ? static_cast<int>(starts[i]) : i;
-#pragma unroll 1
-    do {
-      int64_t rows[kInFlight];
-      Fetched<T> scales[kInFlight];
-      Fetched<T, Run> vectors[kInFlight];
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) rows[k] = ids.sample<int64_t>(b[k])[slot];
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) {
-        if (!column(k)) continue;
-        scales[k] = value<T>(b[k], slot);
-        vectors[k].fetch(column(k) + rows[k] * table.row_stride);
-      }
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) {
-#pragma unroll
-        for (int d = 0; d < Run; ++d) e[k][d] += factor(scales[k]) * vectors[k][d];
-      }
-    } while (++slot < end);
-  }
-};
+constexpr int kLongRun = 4;
 
 // 2^shift lanes share each of `count` sums of four samples.
 struct LaneGroups {
@@ -226,80 +149,6 @@ struct ValueGradients {
   }
 };
 
-// A sorted list of rows of the gradient, in segments, and where the sums of its runs of equal rows go.
-template <class Real>
-struct Segments {
-  static constexpr int kThreads = 128;
-
-  DType dtype;
-  Table gradient;
-  int64_t width;  // F D
-  const int64_t* rows;
-  int64_t size, length;  // of the list, and of a segment
-  // The next list, of each segment's first and last runs. Null if there is only one segment.
-  int64_t* next_rows = nullptr;
-  Real* next_terms = nullptr;
-
-  FASTCTR_HOST_DEVICE int64_t count() const { return ceil_div(size, length); }
-  int64_t blocks(int run) const { return ceil_div(count() * (width / run), kThreads); }
-
-  void allocate_next(Runtime& runtime) {
-    next_rows = count() > 1 ? runtime.scratch<int64_t>(2 * count()) : nullptr;
-    next_terms = count() > 1 ? runtime.scratch<Real>(2 * count() * width) : nullptr;
-  }
-
-  // A thread's share. `fetch(terms, n, j, d)` gives the terms of the entries n[k] from element d of column j
-  // on, and `write(column j, offset, sum)` finishes a row.
-  template <int Run, class Fetch, class Write>
-  FASTCTR_DEVICE void sum_runs(Fetch fetch, Write write) const {
-    constexpr int kBlock = 128;
-    const int64_t item = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * Run;
-    const int64_t segment = item / width, column = item - segment * width, first = segment * length;
-    if (first >= size) return;
-    const int j = static_cast<int>(column / gradient.dim), d = static_cast<int>(column - j * gradient.dim);
-    const int entries = at_most(static_cast<int>(length), size - first);
-    Vec<Real, Run> recent{}, earlier{};
-    int64_t row = rows[first];
-    bool opening = true;
-
-    const auto take = [&] {
-      Vec<Real, Run> sum;
-#pragma unroll
-      for (int e = 0; e < Run; ++e) sum[e] = earlier[e] + recent[e];
-      recent = earlier = {};
-      return sum;
-    };
-    const auto pass_on = [&](int side) {
-      store_global(next_terms + (2 * segment + side) * width + column, take());
-      if (column == 0) next_rows[2 * segment + side] = row;
-    };
-    const auto close = [&] {
-      opening&& next_rows ? pass_on(0) : write(j, row * gradient.row_stride + d, take());
-      opening = false;
-    };
-
-#pragma unroll 1
-    for (int done = 0; done < entries; done += kInFlight) {
-      int64_t n[kInFlight], targets[kInFlight];
-      Vec<Real, Run> terms[kInFlight];
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) targets[k] = rows[n[k] = first + min(done + k, entries - 1)];
-      fetch(terms, n, j, d);
-      if (done % kBlock == 0) earlier = take();
-#pragma unroll
-      for (int k = 0; k < kInFlight; ++k) {
-        if (done + k >= entries) continue;
-        if (targets[k] != row) close();
-        row = targets[k];
-#pragma unroll
-        for (int e = 0; e < Run; ++e) recent[e] += terms[k][e];
-      }
-    }
-    if (opening || !next_rows) close();
-    if (next_rows) pass_on(1);  // zeros, if the first run was also the last
-  }
-};
-
 // The first list. A lookup of field i adds grad * value * e[j][i] to column j of its row.
 template <class T, int Run>
 struct SumLookups {
@@ -347,29 +196,6 @@ struct SumLookups {
                                       for (int e = 0; e < Run; ++e) values[e] = narrow<T>(sum[e]);
                                       store_global(segments.gradient.template column<T>(j) + offset, values);
                                     });
-  }
-};
-
-// The later lists, whose terms the pass before left in memory.
-template <class Real>
-struct SumEnds {
-  static constexpr int kThreads = Segments<Real>::kThreads, kLength = 32;
-
-  Segments<Real> segments;
-  const Real* ends;
-
-  FASTCTR_DEVICE void operator()() const {
-    segments.template sum_runs<1>(
-        [&](Vec<Real, 1>(&terms)[kInFlight], const int64_t (&n)[kInFlight], int j, int d) {
-#pragma unroll
-          for (int k = 0; k < kInFlight; ++k)
-            terms[k][0] = ends[n[k] * segments.width + j * segments.gradient.dim + d];
-        },
-        [&](int j, int64_t offset, const Vec<Real, 1>& sum) {
-          with_storage<Real>(segments.dtype, [&]<class T>(Tag<T>) {
-            segments.gradient.template column<T>(j)[offset] = narrow<T>(sum[0]);
-          });
-        });
   }
 };
 
