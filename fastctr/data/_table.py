@@ -128,18 +128,35 @@ class Table:
         """With the view `rows`: this table's cells, and `i`, each row's index in the source."""
         with self._staged.connect() as connection:
             connection.execute("SET VARIABLE path = $1", [one_file(self._staged.path)])
-            source = "read_parquet(getvariable('path'), file_row_number = true, hive_partitioning = false)"
-            if not self._kept.all():
-                connection.execute("SET VARIABLE kept = $1::BLOB::BIT", [np.packbits(self._kept).tobytes()])
-                source += " WHERE get_bit(getvariable('kept'), file_row_number::INTEGER) = 1"
-            connection.execute(f"CREATE TEMP VIEW rows AS SELECT file_row_number AS i, * FROM {source}")
+            connection.execute(
+                f"CREATE TEMP VIEW rows AS {self._select(connection, 'kept', 0, len(self._kept))}"
+            )
             yield connection
 
-    def _chunks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Stretches of the source: the index of the first row, and which of the rows are this table's."""
-        for start in range(0, len(self._kept), 4 * _ROW_GROUP):
-            if (kept := self._kept[start : start + 4 * _ROW_GROUP]).any():
-                yield start, kept
+    def _chunks(self, connection: Connection) -> Iterator[tuple[int, np.ndarray]]:
+        """Fills the table `chunk` with some of `rows` at a time. Gives where they start, and their mask."""
+        start, count = 0, 0
+        for first in range(0, len(self._kept), _ROW_GROUP):
+            stop = min(first + _ROW_GROUP, len(self._kept))
+            count += int(np.count_nonzero(self._kept[first:stop]))
+            if count > 2 * _ROW_GROUP or (count and stop == len(self._kept)):
+                connection.execute("DROP TABLE IF EXISTS chunk")
+                connection.execute(
+                    f"CREATE TEMP TABLE chunk AS {self._select(connection, 'part', start, stop)}"
+                )
+                yield start, self._kept[start:stop]
+                start, count = stop, 0
+
+    def _select(self, connection: Connection, mask: str, start: int, stop: int) -> str:
+        """A query for this table's rows in a range of the source. It reads the variable named `mask`."""
+        query = f"""SELECT file_row_number AS i, *
+            FROM read_parquet(getvariable('path'), file_row_number = true, hive_partitioning = false)
+            WHERE file_row_number >= {start} AND file_row_number < {stop}"""
+        if (kept := self._kept[start:stop]).all():
+            return query
+        connection.execute(f"SET VARIABLE {mask} = $1::BLOB::BIT", [np.packbits(kept).tobytes()])
+        bit = f"greatest(0, least(file_row_number - {start}, {len(kept) - 1}))"  # filters run in any order
+        return f"{query} AND get_bit(getvariable('{mask}'), {bit}::INTEGER) = 1"
 
     def _error(self, index: int, problem: str) -> ValueError:
         return ValueError(f"{self._origin.name}, {self._origin.place(index)}: {problem}")

@@ -27,7 +27,7 @@ def write(table: Table, folder: Path, features: Sequence[Feature], label: Label 
         for name in (INDEX, *(f"{name}.bin" for name in DTYPES)):
             (folder / name).unlink(missing_ok=True)  # truncating a file would break a mapping of it
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in coder.widths}
-        for start, kept in table._chunks():
+        for start, kept in table._chunks(connection):
             for name, array in coder.arrays(start, kept).items():
                 files[name].write(np.ascontiguousarray(array.T).data)
     for name, count in (+coder.dropped).items():
@@ -58,8 +58,6 @@ class _Coder:
 
     def arrays(self, start: int, kept: np.ndarray) -> dict[str, np.ndarray]:
         """[width, rows] each, so that a feature writes to one stretch of memory."""
-        within = f"i >= {start} AND i < {start + len(kept)}"
-        self.connection.execute(f"CREATE OR REPLACE TEMP VIEW chunk AS FROM rows WHERE {within}")
         places = kept.cumsum() - 1  # a join gives its rows in any order
         arrays = {name: np.zeros((width, kept.sum()), DTYPES[name]) for name, width in self.widths.items()}
         first = dense = taken = 0
@@ -99,7 +97,7 @@ class _Coder:
         return found
 
     def _query(self, feature: Feature, vocabulary: str) -> str:
-        """The feature's (i, slot, id, value) in the view `chunk`."""
+        """The feature's (i, slot, id, value) in the table `chunk`."""
         source, id = f"({feature.entries(self.table, 'chunk')})", "id"
         if isinstance(feature, Tokens) and feature.buckets:
             id = f"('0x' || left(md5(token), 15))::BIGINT % {feature.buckets:d}"
