@@ -19,8 +19,10 @@ $(VENV)/.installed: pyproject.toml
 build: $(SETUP)
 	$(PYTHON) setup.py --quiet build_ext --inplace
 
+# The test processes: `auto` is one a core, and 0 keeps the tests in pytest's own.
+WORKERS ?= auto
 # Passive, or idle OpenMP threads spin on the cores that the other test processes need.
-PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest --quiet --numprocesses=auto --maxprocesses=4
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest --quiet --numprocesses=$(WORKERS) --maxprocesses=4
 
 # The libraries that `accelerate` is tested against, in a folder that only those tests put on the path.
 .PHONY: peers
@@ -49,6 +51,22 @@ sanitize: $(SETUP)
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2:quarantine_size_mb=16 UBSAN_OPTIONS=print_stacktrace=1 \
 	  $(PYTEST) tests/ops -m "kernel and not thorough" --capture=sys --library-in=$(SANITIZED)/lib $(ARGS)
+
+.PHONY: install-check clang-check aarch64-check
+
+install-check: $(SETUP)
+	$(PYTHON) -m tools.install_check $(ARGS)
+
+CLANG ?= clang++
+clang-check: $(SETUP)
+	CXX=$(CLANG) FASTCTR_CUDA=0 \
+	  $(PYTHON) setup.py --quiet build --build-lib build/clang/lib build_ext --build-temp build/clang/temp
+	$(PYTEST) --library-in=build/clang/lib $(or $(ARGS),tests/ops -m "kernel and not thorough")
+
+# Emulation is slow, so by default this takes the one test that gives every op every dtype.
+aarch64-check: $(SETUP)
+	PYTHON=$(PYTHON) TORCH="$(TORCH)" tools/aarch64_check.sh \
+	  $(or $(ARGS),tests/ops/test_layouts.py::test_random_shapes_and_layouts -m "not thorough")
 
 .PHONY: demo bench
 

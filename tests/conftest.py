@@ -5,13 +5,18 @@
 --backend simt   the CUDA kernels in the emulator, with tensors on the CPU: `kernel and not large` only
 """
 
+import gc
 import importlib
 import os
 import sys
 from pathlib import Path
 
 import pytest
-import torch
+
+# By default a tenth of the run goes on searching torch's and pytest's long-lived objects for cycles.
+gc.set_threshold(50_000, 10, 100)
+
+import torch  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -71,6 +76,10 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if _applies(item, backend)]
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """A fault on a GPU fails all later calls of its process. Ending an xdist worker starts a fresh one."""
@@ -97,4 +106,7 @@ def device(backend):
 
 @pytest.fixture(autouse=True)
 def _seed():
-    torch.manual_seed(0)
+    """torch.manual_seed would format a traceback for each kind of device that has not started."""
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(0)

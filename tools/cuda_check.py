@@ -4,9 +4,11 @@ nvcc      compiles every kernel for each architecture, lists its registers, and 
 emulate   runs the emulator's own tests, then the op suite on the emulator
 
 With both, it also fails on a kernel that the suite never launched, or launched past its __launch_bounds__.
+The nvcc stage needs no torch, and keeps its findings until a source or the compiler changes.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import re
@@ -16,17 +18,29 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-
-from torch.utils.cpp_extension import COMMON_NVCC_FLAGS
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGES = ("nvcc", "emulate")
-ARCHITECTURES = (75, 80, 90)
-JOBS = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
+FINDINGS = ROOT / "build/cuda-check"
+CORES = len(os.sched_getaffinity(0))
+JOBS = int(os.environ.get("MAX_JOBS") or CORES)
+
+# Each architecture, and the PTX that it is assembled from. Making PTX is three quarters of nvcc's time, and
+# no source tells sm_90 from sm_80.
+ARCHITECTURES = {75: 75, 80: 80, 90: 80}
+
+# What torch adds to every call of nvcc.
+TORCH_FLAGS = [
+    "-D__CUDA_NO_HALF_OPERATORS__",
+    "-D__CUDA_NO_HALF_CONVERSIONS__",
+    "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
+    "-D__CUDA_NO_HALF2_OPERATORS__",
+    "--expt-relaxed-constexpr",
+]
 
 # What runs on each emulated device. sm_75 has the fallbacks, and sm_90 the most shared memory and blocks.
 SUITES = {
@@ -47,6 +61,7 @@ _USAGE = re.compile(
     r"Used (?P<registers>\d+) registers",
     re.S,
 )
+_ENTRY = re.compile(r"\.entry (\w+)")
 _BOUND = re.compile(r"\.entry (\w+)\([^{]*?\.maxntid (\d+)")
 _EMPTY = re.compile(r"\.entry (\w+)\([^{]*\{\s*ret;\s*\}")
 
@@ -81,10 +96,10 @@ def _demangle(name: str) -> str:
     return short_name(subprocess.check_output(["c++filt", name], text=True).strip())
 
 
-def compile_source(source: Path, architectures: Iterable[int] = ARCHITECTURES) -> Kernels:
+def compile_source(source: Path, architectures: Mapping[int, int] = ARCHITECTURES) -> Kernels:
     """Compiles a file with the flags of a real build, and reads off what its kernels need."""
-    command = ["nvcc", "-std=c++20", *COMMON_NVCC_FLAGS, f"-I{ROOT / 'csrc'}", "--Werror=all-warnings"]
-    command += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
+    command = ["nvcc", "-std=c++20", *TORCH_FLAGS, f"-I{ROOT / 'csrc'}", "--Werror=all-warnings"]
+    command += [f"-gencode=arch=compute_{ptx},code=sm_{arch}" for arch, ptx in architectures.items()]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [*command, "--resource-usage", "--keep", "-c", source], cwd=folder, capture_output=True, text=True
@@ -94,7 +109,7 @@ def compile_source(source: Path, architectures: Iterable[int] = ARCHITECTURES) -
     if done.returncode:
         raise SystemExit(f"nvcc failed on {source}:\n{log}")
     usages, bounds = list(_USAGE.finditer(log)), dict(_BOUND.findall(ptx))
-    if len(usages) != ptx.count(".entry "):
+    if len(usages) != len(architectures) * len(set(_ENTRY.findall(ptx))):
         raise SystemExit(f"nvcc's account of {source} was not understood:\n{log}")
     kernels: Kernels = defaultdict(Kernel)
     for usage in usages:
@@ -114,6 +129,21 @@ def compile_all() -> Kernels:
         return dict(sorted(item for kernels in pool.map(compile_source, sources) for item in kernels.items()))
 
 
+def compile_or_recall() -> Kernels:
+    inputs = [Path(__file__), *sorted(ROOT.glob("csrc/api/*")), *sorted(ROOT.glob("csrc/cuda/*"))]
+    digest = hashlib.sha256(subprocess.check_output(["nvcc", "--version"]))
+    for path in inputs:
+        digest.update(path.name.encode() + path.read_bytes())
+    if not (findings := FINDINGS / f"{digest.hexdigest()}.json").exists():
+        text = json.dumps({name: asdict(kernel) for name, kernel in compile_all().items()})
+        FINDINGS.mkdir(parents=True, exist_ok=True)
+        findings.write_text(text)
+    return {
+        name: Kernel(**kept | {"registers": {int(arch): count for arch, count in kept["registers"].items()}})
+        for name, kept in json.loads(findings.read_text()).items()
+    }
+
+
 def emulate(kernels: Kernels) -> list[str]:
     """Runs the suites and notes their launches in `kernels`. Gives the failures."""
     launches = defaultdict(list)
@@ -125,7 +155,15 @@ def emulate(kernels: Kernels) -> list[str]:
                 "FASTCTR_SIMT_LAUNCHES": folder,
                 "OMP_WAIT_POLICY": "passive",
             }
-            command = [sys.executable, "-m", "pytest", "-q", "--backend=simt", f"-n{JOBS}"]
+            command = [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-q",
+                "--backend=simt",
+                f"-n{CORES}",
+                "--dist=worksteal",
+            ]
             command += ["-m", "not thorough", *tests]
             if subprocess.run(command, cwd=ROOT, env=os.environ | settings).returncode:
                 return [f"the suite fails on the emulated {device}"]
@@ -175,7 +213,7 @@ def main() -> None:
         if not shutil.which("nvcc"):
             raise SystemExit(NO_NVCC)
         print("== nvcc", flush=True)
-        kernels = compile_all()
+        kernels = compile_or_recall()
         print(f"{len(kernels)} kernels in {time.monotonic() - start:.0f} s")
     if stage != "nvcc":
         failures = emulate(kernels)

@@ -2,11 +2,11 @@
 
 The environment has the torch of this interpreter. An isolated build fetches its own, usually one with CUDA.
 After each install, `fastctr bench --quick` checks an op against the reference and times it.
+With ccache installed, torch compiles through it, and the builds share the kernels' objects.
 """
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,16 +27,12 @@ def run(*command: str | Path, **environment: str) -> None:
 
 
 def make_environment(folder: Path) -> None:
-    """Makes `python`, `pip` and `fastctr` those of a new environment, and the compiler a cached one."""
+    """Makes `python`, `pip` and `fastctr` those of a new environment."""
     run(sys.executable, "-m", "venv", folder / "venv")
-    compilers = folder / "compilers"
-    compilers.mkdir()
-    if not (ccache := shutil.which("ccache")):
-        raise SystemExit("install-check needs ccache, so that its builds share the kernels' objects")
-    (compilers / "c++").symlink_to(ccache)
-    os.environ.pop("PYTHONPATH", None)
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
     os.environ.update(
-        PATH=os.pathsep.join([str(folder / "venv/bin"), str(compilers), os.environ["PATH"]]),
+        PATH=os.pathsep.join([str(folder / "venv/bin"), os.environ["PATH"]]),
         CCACHE_BASEDIR=tempfile.gettempdir(),  # pip builds in a new folder every time
         CCACHE_NOHASHDIR="1",
         PIP_COMPILE="0",

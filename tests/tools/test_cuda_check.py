@@ -1,10 +1,13 @@
 """cuda-check reads nvcc's figures, and fails on what it says it does."""
 
+import re
 import shutil
 from dataclasses import replace
 
 import pytest
+from torch.utils.cpp_extension import COMMON_NVCC_FLAGS
 
+from tools import cuda_check
 from tools.cuda_check import Kernel, compile_source, faults, short_name
 
 # 1024 threads leave each 64 registers, too few for 100 values.
@@ -26,13 +29,37 @@ template __global__ void hold<100>(volatile float*);
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_a_spill_fails(tmp_path):
     (tmp_path / "planted.cu").write_text(SOURCE)
-    kernels = compile_source(tmp_path / "planted.cu", [80])
+    kernels = compile_source(tmp_path / "planted.cu", {80: 80, 90: 80})
     assert {name: kernel.max_threads for name, kernel in kernels.items()} == {
         "planted: hold<4>": 128,
         "planted: hold<100>": 1024,
     }
     assert 4 <= kernels["planted: hold<4>"].registers[80] <= 32
-    assert faults(kernels, launched=False) == ["planted: hold<100> spills registers on sm_80"]
+    assert sorted(faults(kernels, launched=False)) == [
+        f"planted: hold<100> spills registers on sm_{arch}" for arch in (80, 90)
+    ]
+
+
+def test_the_flags_are_those_of_torch():
+    assert cuda_check.TORCH_FLAGS == COMMON_NVCC_FLAGS
+
+
+def test_no_source_tells_sm_90_from_sm_80():
+    """Or the two could not share their PTX."""
+    text = "".join(path.read_text() for path in cuda_check.ROOT.glob("csrc/cuda/*"))
+    assert set(re.findall(r"__CUDA_ARCH__ *[<>=!]+ *\d+", text)) == {"__CUDA_ARCH__ >= 800"}
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_findings_are_kept_until_a_source_changes(tmp_path, monkeypatch):
+    first, second = ({"kernel": Kernel(registers={80: count}, spills=[80])} for count in (32, 40))
+    monkeypatch.setattr(cuda_check, "compile_all", iter([first, second]).__next__)
+    monkeypatch.setattr(cuda_check, "ROOT", tmp_path)
+    monkeypatch.setattr(cuda_check, "FINDINGS", tmp_path / "findings")
+    (tmp_path / "csrc/cuda").mkdir(parents=True)
+    for text, expected in [("old", first), ("old", first), ("new", second)]:
+        (tmp_path / "csrc/cuda/tile.h").write_text(text)
+        assert cuda_check.compile_or_recall() == expected
 
 
 @pytest.mark.parametrize(

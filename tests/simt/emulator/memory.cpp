@@ -42,6 +42,7 @@ Pipeline pipelines[kMaxThreads];
 size_t shared_size;
 bool tracking, global_atomics, used_pipelines;
 std::vector<Extent> visible;  // to the running kernel
+uint16_t hints[1 << 16];      // by cache line, the index of the visible extent that last held an access
 
 size_t offset_in(const void* base, const void* address) {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(base);
@@ -66,7 +67,7 @@ inline bool ordered(Stamp earlier) {
         earlier, other.c_str());
 }
 
-inline void check_shared(size_t offset, size_t bytes, bool write) {
+[[gnu::noinline]] void check_shared(size_t offset, size_t bytes, bool write) {
   if (offset + bytes > shared_size) {
     fault("out of bounds: a %s of %zu bytes at shared byte %zu of %zu", write ? "write" : "read", bytes,
           offset, shared_size);
@@ -111,26 +112,46 @@ inline bool holds(const Extent& extent, const void* address, size_t bytes) {
         nearest->writable ? "output" : "input", nearest->bytes);
 }
 
-inline void check_in(const std::vector<Extent>& known, const void* address, size_t bytes, bool write) {
+inline bool allows(const Extent& extent, const void* address, size_t bytes, bool write) {
+  return holds(extent, address, bytes) && (extent.writable || !write);
+}
+
+// The index of the extent that allows an access.
+size_t check_in(const std::vector<Extent>& known, const void* address, size_t bytes, bool write) {
   for (const Extent& extent : known) {
-    if (holds(extent, address, bytes) && (extent.writable || !write)) return;
+    if (allows(extent, address, bytes, write)) return &extent - known.data();
   }
   stray(known, address, bytes, write);
 }
 
-void check_host_access(const void* address, size_t bytes) {
+inline uint16_t& hint_for(const void* address) {
+  return hints[reinterpret_cast<uintptr_t>(address) / 64 % std::size(hints)];
+}
+
+[[gnu::noinline]] void search_visible(const void* address, size_t bytes, bool write) {
+  hint_for(address) = check_in(visible, address, bytes, write);
+}
+
+inline void check_visible(const void* address, size_t bytes, bool write) {
+  const size_t hint = hint_for(address);
+  if (hint < visible.size() && allows(visible[hint], address, bytes, write)) return;
+  search_visible(address, bytes, write);
+}
+
+[[gnu::noinline]] void check_host_access(const void* address, size_t bytes) {
   for (const Extent& extent : extents()) {
     if (holds(extent, address, bytes)) fault("the host touches device memory");
   }
 }
 
-inline void on_access(const void* address, size_t bytes, bool write) {
+// This runs for every load and store. Its slow paths are tail calls, so that it saves no registers.
+[[gnu::always_inline]] inline void on_access(const void* address, size_t bytes, bool write) {
   const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   if (!on_a_stack(frame)) return check_host_access(address, bytes);
   if ((reinterpret_cast<uintptr_t>(address) ^ frame) < kStackBytes) return;
   if (is_shared(address)) return check_shared(offset_in(fastctr_shared, address), bytes, write);
   if (!write && address >= __ehdr_start && address < _edata) return;
-  check_in(visible, address, bytes, write);
+  check_visible(address, bytes, write);
 }
 
 void check_aligned(const char* what, const void* address, size_t bytes) {
@@ -168,7 +189,7 @@ bool is_shared(const void* address) { return offset_in(fastctr_shared, address) 
 
 void check_access(const void* address, size_t bytes, bool write) {
   if (is_shared(address)) return check_shared(offset_in(fastctr_shared, address), bytes, write);
-  check_in(visible, address, bytes, write);
+  check_visible(address, bytes, write);
 }
 
 void check_global(const void* address, size_t bytes, bool write) {
@@ -188,7 +209,7 @@ void copy_async(void* shared, const void* global, size_t bytes, size_t zeros) {
   check_aligned("async copy", shared, bytes);
   check_aligned("async copy", global, bytes);
   check_access(shared, bytes, true);
-  if (zeros < bytes) check_in(visible, global, bytes - zeros, false);
+  if (zeros < bytes) check_visible(global, bytes - zeros, false);
   Pipeline& pipeline = pipelines[actor];
   Copy& copy = pipeline.copies.emplace_back(Copy{shared, {}, bytes, pipeline.committed});
   std::copy_n(static_cast<const unsigned char*>(global), bytes - zeros, copy.data);
