@@ -28,7 +28,8 @@ struct FieldAwareInnerForward : FieldAwareInner {
 };
 
 // The lookups b * S + s come sorted by id, so each row of the table's gradient is the sum over one run of
-// them, with no conflict between threads and in one order.
+// them, with no conflict between threads and in one order. The CPU's kernel can also sort them
+// itself, from contiguous ids: `order` and `targets` are then null.
 struct FieldAwareInnerBackward : FieldAwareInner {
   Input grad;              // [B,P]
   const int64_t* order;    // [B*S]: the lookups, sorted by id and then by position

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cpu/move.h"
+#include "cpu/sort_ids.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
@@ -362,8 +363,12 @@ void backward_with(const FieldAwareInnerBackward& call, const Links& links, Runt
 }
 
 template <class S>
-void backward(const FieldAwareInnerBackward& call, Runtime& runtime) {
+void backward(FieldAwareInnerBackward call, Runtime& runtime) {
   const Links links(call, checked_pairs(call, runtime), runtime);
+  if (!call.order) {
+    call.targets = sort_ids(call.ids.sample<int64_t>(0), call.batch * call.slots, runtime);
+    call.order = call.targets + call.batch * call.slots;
+  }
   with_reader<S>(call, [&]<class Read>() { backward_with<S, Read>(call, links, runtime); });
 }
 

@@ -27,14 +27,19 @@ bool across_samples(const PairwiseInner& call, int64_t dim_limit) {
 template <class T>
 void to_lanes(T* panel, Source source, Range batch, int64_t length) {
   if (batch.size() < kPanel<T>) zero(panel, kPanel<T>, length, kPanel<T>);
-  prefetch(source.at(batch.begin), batch.size(), length);
   transpose({panel, kPanel<T>}, source.at(batch.begin), batch.size(), length);
 }
 
 template <class T>
 void from_lanes(Target target, const T* panel, Range batch, int64_t length) {
-  prefetch(target.at(batch.begin), batch.size(), length);
   transpose(target.at(batch.begin), {panel, kPanel<T>}, length, batch.size());
+}
+
+// The same share of some samples as `part` is of `whole`. Fetched between the products, what the transposes
+// will need arrives while the processor is busy.
+void fetch_share(Source tensor, Range batch, int64_t length, Range part, int64_t whole) {
+  const int64_t begin = batch.size() * part.begin / whole, end = batch.size() * part.end / whole;
+  prefetch(tensor.at(batch.begin + begin), end - begin, length);
 }
 
 template <class T>
@@ -49,7 +54,13 @@ void forward_across(const PairwiseInnerForward& call, Runtime& runtime) {
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const Range batch = block_of(call.batch, kPanel<T>, panel);
       to_lanes(x, samples(call.x, call.dtype), batch, size);
-      form_products(pairs, {0, call.fields}, layout, x, x, z, kPanel<T>);
+      const Range next = block_of(call.batch, kPanel<T>, std::min(panel + 1, panels.end - 1));
+      for (int64_t strip = 0; strip < ceil_div(call.fields, 3); ++strip) {
+        const Range rows = block_of(call.fields, 3, strip), terms = pairs.terms(rows);
+        fetch_share(samples(call.out, call.dtype), batch, pairs.count(), terms, pairs.count());
+        fetch_share(samples(call.x, call.dtype), next, size, terms, pairs.count());
+        form_products(pairs, rows, layout, x, x, z + terms.begin * kPanel<T>, kPanel<T>);
+      }
       from_lanes(samples(call.out, call.dtype), z, batch, pairs.count());
     }
   });
@@ -70,7 +81,16 @@ void backward_across(const PairwiseInnerBackward& call, Runtime& runtime) {
       to_lanes(x, samples(call.x, call.dtype), batch, size);
       to_lanes(dz, samples(call.grad, call.dtype), batch, pairs.count());
       std::fill_n(dx, size * kPanel<T>, T{});
-      unform_products(pairs, {0, call.fields}, layout, x, x, dz, dx, dx);
+      const Range next = block_of(call.batch, kPanel<T>, std::min(panel + 1, panels.end - 1));
+      for (int64_t d = 0; d < call.dim; d += 2) {
+        const Range depth = block_of(call.dim, 2, d / 2);
+        const int64_t at = d * kPanel<T>;
+        fetch_share(samples(call.grad_x, call.dtype), batch, size, depth, call.dim);
+        fetch_share(samples(call.x, call.dtype), next, size, depth, call.dim);
+        fetch_share(samples(call.grad, call.dtype), next, pairs.count(), depth, call.dim);
+        unform_products(pairs, {0, call.fields}, {depth.size(), layout.row_stride, kPanel<T>}, x + at, x + at,
+                        dz, dx + at, dx + at);
+      }
       from_lanes(samples(call.grad_x, call.dtype), dx, batch, size);
     }
   });

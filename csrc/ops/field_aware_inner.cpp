@@ -1,8 +1,11 @@
 // `tables` is one [V,F,D] tensor, or F of [V,D].
 //
-// The backward's `saved` is made by the caller: `order` and `targets` as in api/field_aware_inner.h, and for
-// a sparse gradient the distinct ids, which are then the only rows that the gradient has.
+// The backward's `saved` is empty for a dense gradient. For a sparse one the caller makes it: `order` and
+// `targets` as in api/field_aware_inner.h, and the distinct ids, which are then the only rows that the
+// gradient has.
 #include "api/field_aware_inner.h"
+
+#include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
 
@@ -76,17 +79,30 @@ Tensors forward(const Tensors& tables, bool packed, const Tensor& ids, const Opt
   return op.outputs();
 }
 
+// `order` and `targets` for a dense gradient.
+Tensors sort_lookups(const Tensor& ids) {
+  using torch::stable::detail::from, torch::stable::detail::to;
+  StableIValue stack[] = {from(torch::stable::flatten(ids)), /*stable=*/from(std::optional(true)),
+                          /*dim=*/from(int64_t{0}), /*descending=*/from(false)};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::sort", "stable", stack, TORCH_ABI_VERSION));
+  return {to<Tensor>(stack[1]), to<Tensor>(stack[0])};
+}
+
 Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const Tensor& ids,
                  const Optional& values, const Optional& pairs, const std::vector<int64_t>& slots,
                  bool sparse, const Tensors& saved, const Wanted& wanted) {
   Op op("field_aware_inner_backward", "table", first_of(tables));
-  op.require_count("saved", saved.size(), sparse ? 3 : 2);
+  op.require_count("saved", saved.size(), sparse ? 3 : 0);
   op.require_count("wanted", wanted.size(), tables.size() + 1 + values.has_value() + pairs.has_value());
   const Lookup lookup(op, tables, packed, ids, values, pairs, slots);
   FieldAwareInnerBackward call{lookup.call, op.input("grad", grad, "BP")};
   op.set('N', op['B'] * op['S']);
-  call.order = static_cast<const int64_t*>(op.parameter("saved", saved[0], "N", Op::indices));
-  call.targets = static_cast<const int64_t*>(op.parameter("saved", saved[1], "N", Op::indices));
+  const bool kernel_sorts = kOnHost && call.ids.stride == op['S'];
+  const Tensors sorted = sparse || kernel_sorts ? saved : sort_lookups(ids);
+  if (!sorted.empty()) {
+    call.order = static_cast<const int64_t*>(op.parameter("saved", sorted[0], "N", Op::indices));
+    call.targets = static_cast<const int64_t*>(op.parameter("saved", sorted[1], "N", Op::indices));
+  }
   op.set('R', call.grad_rows = sparse ? saved[2].numel() : op['V']);
 
   // The kernel fills all the columns or none, so a frozen table in a list of trained ones gets a temporary.

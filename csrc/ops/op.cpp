@@ -17,13 +17,6 @@ using torch::headeronly::ScalarType;
 constexpr size_t kMaxRank = 4;
 constexpr std::align_val_t kScratchAlignment{64};
 
-// Whether the kernels run on the host. A tensor cannot tell: the CUDA emulator's are on the CPU too.
-#ifdef FASTCTR_SCHEMAS
-constexpr bool kOnHost = true;
-#else
-constexpr bool kOnHost = false;
-#endif
-
 std::string dtype_name(const Tensor& tensor) {
   static constexpr std::pair<ScalarType, const char*> kNames[] = {{ScalarType::Half, "float16"},
                                                                   {ScalarType::BFloat16, "bfloat16"},

@@ -28,6 +28,13 @@ using torch::stable::Tensor;
 using Tensors = std::vector<Tensor>;
 using Wanted = std::vector<bool>;
 
+// Whether the kernels run on the host. A tensor cannot tell: the CUDA emulator's are on the CPU too.
+#ifdef FASTCTR_SCHEMAS
+inline constexpr bool kOnHost = true;
+#else
+inline constexpr bool kOnHost = false;
+#endif
+
 // One invocation of an op. Shapes are spelled with a capital letter an axis, as in "BFD". The first tensor to
 // use a letter sets its size, and later ones must agree.
 class Op final : public Runtime {

@@ -106,9 +106,9 @@ class _FieldAwareInner(FusedOp):
         self, grad: Tensor, args: Arguments, saved: list[Tensor], wanted: Sequence[bool]
     ) -> list[Tensor]:
         tables, _, ids, *_, sparse = args
-        sorted_ids, order = ids.flatten().sort(stable=True)
         if not sparse:
-            return super().gradients(grad, args, [order, sorted_ids], wanted)
+            return super().gradients(grad, args, saved, wanted)
+        sorted_ids, order = ids.flatten().sort(stable=True)
         rows, targets = sorted_ids.unique_consecutive(return_inverse=True)
         grads = super().gradients(grad, args, [order, targets, rows], wanted)
         count = sum(wanted[: len(tables)])

@@ -244,3 +244,13 @@ def test_autocast_does_not_copy_the_table(device, split):
     with torch.autocast(device.type, torch.bfloat16):
         assert ROW.op(**case.arguments()).dtype == torch.bfloat16
         assert peak_bytes(lambda: ROW.op(**case.arguments()), device) < 50_000
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("rows", [1, 7, 3000, 300_000])
+@pytest.mark.parametrize("batch", [1, 5, 1500])
+def test_the_kernels_own_sort_gives_the_bits_of_torchs(batch, rows):
+    """The kernel sorts contiguous ids, in one pass to five. Torch sorts them for a sparse gradient."""
+    table, ids = torch.randn(rows, 3, 1, requires_grad=True), torch.randint(rows, (batch, 3))
+    dense, sparse = (torch.autograd.grad(op(table, ids).sum(), table)[0] for op in (ROW.op, SPARSE))
+    assert torch.equal(dense, sparse.to_dense())
