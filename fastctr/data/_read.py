@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from . import _csv, _libfm
 from ._sql import JOINT, Connection, cleaned, one_file, text
@@ -151,7 +152,7 @@ def _stage_frame(connection: Connection, staged: Staged, frame: Any) -> list[str
 
 
 def _as_text(cell: Any) -> str:
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim):
         return "".join(f"{item}{JOINT}" for item in cell if item is not None)
     return str(cell)
 
