@@ -15,6 +15,8 @@ import pytest
 
 # By default a tenth of the run goes on searching torch's and pytest's long-lived objects for cycles.
 gc.set_threshold(50_000, 10, 100)
+# Inductor's pool of workers would import torch again, for a handful of small kernels.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 import torch  # noqa: E402
 

@@ -25,6 +25,7 @@ fi
 
 # Programs that this Python starts, the compiler among them, run natively.
 python=(qemu-aarch64 -cpu cortex-a72 -L "$root" -E PYTHONPATH="$work/site" "$root/usr/bin/python3")
-CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CPATH=$root/usr/include FASTCTR_CUDA=0 \
+CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ FASTCTR_CUDA=0 \
+  CPPFLAGS="-I$root/usr/include/$(readlink "$root/usr/bin/python3") -idirafter $root/usr/include" \
   "${python[@]}" setup.py --quiet build --build-lib "$work/lib" build_ext --build-temp "$work/temp"
 "${python[@]}" -m pytest --quiet --library-in="$work/lib" "$@"
