@@ -137,7 +137,11 @@ def _instance_obstacle(module: nn.Module, swap: Swap) -> str | None:
             return f"it has a {name} of its own"
     if parametrize.is_parametrized(module):  # removing one needs its class to be the outermost
         return "it is parametrized"
-    return swap.obstacle(module)
+    if reason := swap.obstacle(module):
+        return reason
+    if swap.usual_pairs is not None and not swap.usual_pairs(module):
+        return "it selects other pairs than all i < j in order"
+    return None
 
 
 @functools.cache

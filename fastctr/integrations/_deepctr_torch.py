@@ -34,7 +34,7 @@ def _factorization_machine(self: Any, inputs: Tensor) -> Any:
 
 @peer.swap(f"{_LAYERS}.BiInteractionPooling", "a33e37a2867d", tiny=_tiny.pooling)
 def _bi_interaction(self: Any, inputs: Tensor) -> Any:
-    return _layers.uncast(ops.bi_interaction, inputs).unsqueeze(1) if has_rank(inputs, 3) else NotImplemented
+    return _layers.summing(ops.bi_interaction, inputs).unsqueeze(1) if has_rank(inputs, 3) else NotImplemented
 
 
 @peer.swap(
@@ -44,15 +44,13 @@ def _bi_interaction(self: Any, inputs: Tensor) -> Any:
 )
 def _inner_product(self: Any, inputs: Sequence[Tensor]) -> Any:
     x = _join(inputs)
-    return NotImplemented if x is None else _layers.uncast(ops.pairwise_inner, x).unsqueeze(2)
+    return NotImplemented if x is None else _layers.summing(ops.pairwise_inner, x).unsqueeze(2)
 
 
 @peer.swap(f"{_LAYERS}.OutterProductLayer", "413b48f8e492")
 def _outer_product(self: Any, inputs: Sequence[Tensor]) -> Any:
     x = _join(inputs)
-    if x is None or _tiny.applies(_tiny.kernel_product, self, x):
-        return NotImplemented
-    return _layers.kernel_product(x, self.kernel)
+    return NotImplemented if x is None else _layers.kernel_product(x, self.kernel)
 
 
 @peer.swap(f"{_LAYERS}.AFMLayer", "fb9d79210c75")
@@ -75,7 +73,6 @@ def _cin_obstacle(self: Any) -> str | None:
 @peer.swap(
     f"{_LAYERS}.CIN",
     "c3d55de409cf",
-    tiny=_tiny.cin,
     relies_on=(f"{_IDENTITY}.forward",),
     obstacle=_cin_obstacle,
 )

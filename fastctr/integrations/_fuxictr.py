@@ -16,6 +16,7 @@ from ._swap import (
     altered_unbiased,
     has_fields,
     has_rank,
+    is_upper_triangle,
 )
 
 _LAYERS = "fuxictr.pytorch.layers.interactions"
@@ -43,7 +44,12 @@ def _inner_product_obstacle(self: Any) -> str | None:
 
 
 @peer.swap(
-    INNER_PRODUCT, "e621d2644cc6", tiny=_is_tiny, relies_on=("__init__",), obstacle=_inner_product_obstacle
+    INNER_PRODUCT,
+    "e621d2644cc6",
+    tiny=_is_tiny,
+    relies_on=("__init__",),
+    obstacle=_inner_product_obstacle,
+    usual_pairs=lambda self: self._output_type != "inner_product" or is_upper_triangle(self.triu_mask, 1),
 )
 def _inner_product(self: Any, feature_emb: Tensor) -> Any:
     if self._output_type != "inner_product":

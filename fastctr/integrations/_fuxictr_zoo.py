@@ -10,7 +10,16 @@ from torch.nn import functional
 from .. import ops
 from . import _layers, _tiny
 from ._fuxictr import INNER_PRODUCT
-from ._swap import Peer, altered, altered_biased, altered_unbiased, has_fields, has_rank
+from ._swap import (
+    Peer,
+    altered,
+    altered_biased,
+    altered_unbiased,
+    has_fields,
+    has_rank,
+    is_upper_triangle,
+    lists_all_pairs,
+)
 
 peer = Peer("the model zoo of FuxiCTR 2.3.10", left={})
 
@@ -51,22 +60,43 @@ def _ffm(self: Any, field_wise_emb_list: Sequence[Tensor]) -> Any:
     return pairs if pairs is NotImplemented else pairs.sum(1, keepdim=True)
 
 
-@peer.swap("FFMv2", "a917c6acf656", tiny=_tiny.field_aware, method="ffm_interaction", relies_on=("__init__",))
+@peer.swap(
+    "FFMv2",
+    "a917c6acf656",
+    tiny=_tiny.field_aware,
+    method="ffm_interaction",
+    relies_on=("__init__",),
+    usual_pairs=lambda self: (
+        is_upper_triangle(self.triu_mask, 0) and is_upper_triangle(self.tril_mask.t(), 1)
+    ),
+)
 def _ffm_v2(self: Any, field_wise_emb: Tensor) -> Any:
     if not has_rank(field_wise_emb, 4):
         return NotImplemented
     return _pairs_without_diagonal(field_wise_emb).sum(1, keepdim=True)
 
 
-@peer.swap("ONNv2", "f43f98324590", tiny=_tiny.field_aware, method="ffm_interaction", relies_on=("__init__",))
+@peer.swap(
+    "ONNv2",
+    "f43f98324590",
+    tiny=_tiny.field_aware,
+    method="ffm_interaction",
+    relies_on=("__init__",),
+    usual_pairs=lambda self: is_upper_triangle(self.triu_mask, 1),
+)
 def _onn_v2(self: Any, field_wise_emb: Tensor) -> Any:
     return _layers.field_aware(field_wise_emb) if has_rank(field_wise_emb, 4) else NotImplemented
 
 
-@peer.swap("FmFM", "0b9ac77f5286", relies_on=("__init__",))
+@peer.swap(
+    "FmFM",
+    "0b9ac77f5286",
+    relies_on=("__init__",),
+    usual_pairs=lambda self: lists_all_pairs(self.triu_index, self.feature_map.num_fields),
+)
 def _field_matrixed(self: Any, inputs: Any) -> Any:
     features = self.get_inputs(inputs)
-    pairs = _layers.uncast(ops.pairwise_bilinear, self.embedding_layer(features), self.interaction_weight)
+    pairs = _layers.summing(ops.pairwise_bilinear, self.embedding_layer(features), self.interaction_weight)
     return {"y_pred": self.output_activation(pairs.sum(1, keepdim=True) + self.lr_layer(features))}
 
 
@@ -91,6 +121,7 @@ def _attention_obstacle(self: Any) -> str | None:
     "a6036584704c",
     relies_on=("__init__", f"{INNER_PRODUCT}.__init__", f"{INNER_PRODUCT}.forward"),
     obstacle=_attention_obstacle,
+    usual_pairs=lambda self: lists_all_pairs(self.product_layer.triu_index, self.feature_map.num_fields),
     covers="product_layer",
 )
 def _attention(self: Any, inputs: Any) -> Any:

@@ -25,11 +25,21 @@ def uncast(op: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Tensor:
         return op(x, *weights)
 
 
+def summing(op: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Tensor:
+    """The same, where the peer ends with `torch.sum`."""
+    return uncast(op, _as_summed(x), *weights)
+
+
+def _as_summed(x: Tensor) -> Tensor:
+    """CUDA's autocast, unlike the CPU's, takes sums in float32."""
+    return x.float() if x.is_cuda and x.dtype != torch.float64 and autocast_dtype(x) else x
+
+
 def factorization_machine(x: Tensor, summed: bool) -> Any:
     """[B,F,D] -> [B,D], or its sum [B,1]."""
     if not has_rank(x, 3):
         return NotImplemented
-    pooled = uncast(ops.bi_interaction, x)
+    pooled = summing(ops.bi_interaction, x)
     return pooled.sum(1, keepdim=True) if summed else pooled
 
 
@@ -37,10 +47,21 @@ def kernel_product(x: Tensor, kernel: Tensor) -> Tensor:
     """The kernel is [D,P,D] with the later field's axis first, or [P,D], or [P,1]."""
     if kernel.dim() == 3:
         dim = kernel.shape[0]
+        if dim > 16 and x.is_cpu and not torch.compiler.is_compiling() and 8 * x.shape[0] <= dim:
+            return summing(_kernel_product_as_stored, x, kernel)
         kernel = kernel.flatten(1).t().contiguous().view(-1, dim, dim)  # one copy serves the backward too
     elif kernel.shape[1] == 1:
         kernel = kernel.squeeze(1)
-    return uncast(ops.pairwise_bilinear, x, kernel)
+    return summing(ops.pairwise_bilinear, x, kernel)
+
+
+def _kernel_product_as_stored(x: Tensor, kernel: Tensor) -> Tensor:
+    """For a large D and few samples, where transposing the kernel would cost more than the op saves."""
+    fields = x.transpose(0, 1)
+    first, second = (
+        fields.index_select(0, i) for i in torch.triu_indices(len(fields), len(fields), 1, device=x.device)
+    )
+    return (torch.bmm(second, kernel.transpose(0, 1)) * first).sum(2).t().contiguous()
 
 
 def dropout_mask(x: Tensor, rate: float) -> Tensor | None:
@@ -111,11 +132,12 @@ def field_aware(vectors: Tensor | Sequence[Tensor]) -> Tensor:
 
 
 def lookup_pairs(table: Tensor | list[Tensor], ids: Tensor) -> Tensor:
-    """`field_aware_inner`, with a result that autocast leaves in the table's dtype."""
+    """`field_aware_inner`, with a result that autocast does not narrow."""
     if autocast_dtype(ids) is None:
         return ops.field_aware_inner(table, ids)
     with torch.autocast(ids.device.type, enabled=False):
-        return ops.field_aware_inner(table, ids)
+        pairs = ops.field_aware_inner(table, ids)
+    return _as_summed(pairs)
 
 
 def graph_layer(self: Any, g: Tensor, h: Tensor) -> Any:

@@ -44,10 +44,10 @@ def _factorization_machine(self: Any, input_x: Tensor) -> Any:
 def _inner_product(self: Any, feat_emb: Tensor) -> Any:
     if not has_fields(feat_emb, self.num_feature_field):
         return NotImplemented
-    return _layers.uncast(ops.pairwise_inner, feat_emb)
+    return _layers.summing(ops.pairwise_inner, feat_emb)
 
 
-@peer.swap(f"{_MODELS}.pnn.OuterProductLayer", "adfd6d19b334", tiny=_tiny.kernel_product)
+@peer.swap(f"{_MODELS}.pnn.OuterProductLayer", "adfd6d19b334")
 def _outer_product(self: Any, feat_emb: Tensor) -> Any:
     if not has_fields(feat_emb, self.num_feature_field):
         return NotImplemented
@@ -62,7 +62,6 @@ def _cin_obstacle(self: Any) -> str | None:
 @peer.swap(
     f"{_MODELS}.xdeepfm.xDeepFM",
     "02e03f5a1836",
-    tiny=_tiny.cin,
     method="compressed_interaction_network",
     obstacle=_cin_obstacle,
 )
@@ -75,7 +74,7 @@ def _cin(self: Any, input_features: Tensor, activation: str = "ReLU") -> Any:
 @peer.swap(
     f"{_MODELS}.kd_dagfm.CINComp",
     "07c5b71d759b",
-    tiny=_tiny.cin,
+    tiny=lambda self, x: _tiny.cin_layer(self.conv, x),
     obstacle=lambda self: altered_convolutions((self.conv,)),
 )
 def _cin_layer(self: Any, feature: Tensor, base: Tensor) -> Any:
@@ -128,7 +127,7 @@ def _field_weighted(self: Any, infeature: Tensor) -> Any:
         x = x * self.dropout_layer(x.new_ones(x.shape[0], 1, x.shape[2])).sqrt()
     fields = torch.tensor([self.feature2field[i] for i in range(count)], device=x.device)
     first, second = fields[torch.triu_indices(count, count, 1, device=x.device)]
-    return (_layers.uncast(ops.pairwise_inner, x) * self.weight[first, second, 0]).sum(1, keepdim=True)
+    return (_layers.summing(ops.pairwise_inner, x) * self.weight[first, second, 0]).sum(1, keepdim=True)
 
 
 @peer.swap(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ._tiny import Rule
@@ -32,6 +33,8 @@ class Swap:
             by name, and those of other classes by their full path
         obstacle: why a module cannot be swapped as it is now, if it cannot. It is asked again at each call,
             since hooks and children can change, so it must be quick, and `torch.compile` must trace it.
+        usual_pairs: whether the masks or indices of pairs, which the replacement ignores, are unchanged.
+            This reads tensors, so it is asked only once.
         covers: a child that the replacement bypasses, and that would otherwise be reported as left
         tiny: the inputs on which the peer's method is no slower, and so still runs
     """
@@ -43,6 +46,7 @@ class Swap:
     method: str = "forward"
     relies_on: tuple[str, ...] = ()
     obstacle: Callable[[Any], str | None] = _no_obstacle
+    usual_pairs: Callable[[Any], bool] | None = None
     covers: str | None = None
     tiny: Rule | None = None
 
@@ -108,6 +112,16 @@ def altered_convolutions(convolutions: Iterable[Any]) -> str | None:
         if form != ((1,), (1,), (0,), 1) or conv.bias is None:
             return "it would bypass a Conv1d that is not pointwise with a bias"
     return None
+
+
+def lists_all_pairs(indices: Tensor, fields: int) -> bool:
+    return indices.is_meta or torch.equal(
+        indices, torch.triu_indices(fields, fields, 1, device=indices.device)
+    )
+
+
+def is_upper_triangle(mask: Tensor, diagonal: int) -> bool:
+    return mask.is_meta or torch.equal(mask, torch.ones_like(mask).triu(diagonal))
 
 
 def has_rank(x: Any, rank: int) -> bool:

@@ -26,14 +26,16 @@ def inner_product(module: Any, x: Tensor) -> bool:
     return torch.is_grad_enabled() and x.shape[0] < 8
 
 
-def kernel_product(module: Any, x: Tensor) -> bool:
-    """The full kernel has to be transposed, which for a large D costs as much as several samples."""
-    return 16 * x.shape[0] < x.shape[-1] and module.kernel.dim() == 3
+def cin_layer(conv: Any, x: Tensor) -> bool:
+    """Where each layer is a call of its own. A whole stack in one call always gains."""
+    columns = x.shape[0] * x.shape[-1]
+    if columns >= 64 or not torch.is_grad_enabled() or not isinstance(conv, torch.nn.Conv1d):
+        return False
+    return columns * conv.in_channels * conv.out_channels < 2**20
 
 
-def cin(module: Any, x: Tensor) -> bool:
-    """With so few columns, the backward is all in moving the weights."""
-    return torch.is_grad_enabled() and x.shape[0] * x.shape[-1] < 64
+def cin_layers(module: Any, x: Tensor) -> bool:
+    return cin_layer(next(iter(module.conv_layers), None), x)
 
 
 def cross(module: Any, x: Tensor) -> bool:

@@ -22,7 +22,7 @@ peer = Peer(
 peer.swap(
     f"{_LAYERS}.CrossNetwork", "ae6a99640d58", tiny=_tiny.cross, obstacle=_layers.linear_cross_obstacle
 )(_layers.linear_cross)
-peer.swap(f"{_LAYERS}.CIN", "53e2188c87b9", tiny=_tiny.cin, obstacle=_layers.field_major_cin_obstacle)(
+peer.swap(f"{_LAYERS}.CIN", "53e2188c87b9", tiny=_tiny.cin_layers, obstacle=_layers.field_major_cin_obstacle)(
     _layers.field_major_cin
 )
 

@@ -18,7 +18,7 @@ peer.swap(
 peer.swap(
     "torchfm.layer.CompressedInteractionNetwork",
     "53e2188c87b9",
-    tiny=_tiny.cin,
+    tiny=_tiny.cin_layers,
     obstacle=_layers.field_major_cin_obstacle,
 )(_layers.field_major_cin)
 
@@ -30,10 +30,10 @@ def _factorization_machine(self: Any, x: Tensor) -> Any:
 
 @peer.swap("torchfm.layer.InnerProductNetwork", "3a0655d89b94")
 def _inner_product(self: Any, x: Tensor) -> Any:
-    return _layers.uncast(ops.pairwise_inner, x) if has_rank(x, 3) else NotImplemented
+    return _layers.summing(ops.pairwise_inner, x) if has_rank(x, 3) else NotImplemented
 
 
-@peer.swap("torchfm.layer.OuterProductNetwork", "5a29592281b4", tiny=_tiny.kernel_product)
+@peer.swap("torchfm.layer.OuterProductNetwork", "5a29592281b4")
 def _outer_product(self: Any, x: Tensor) -> Any:
     return _layers.kernel_product(x, self.kernel) if has_rank(x, 3) else NotImplemented
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import ops
 from . import _layers, _tiny
-from ._swap import MATRIX_CROSS, Peer, has_fields, has_rank
+from ._swap import MATRIX_CROSS, Peer, has_fields, has_rank, lists_all_pairs
 
 _CROSS = "torchrec.modules.crossnet"
 
@@ -27,6 +27,7 @@ peer = Peer(
     tiny=_tiny.inner_product,
     relies_on=("__init__",),
     obstacle=lambda self: None if self.F > 0 else "it has no sparse features",
+    usual_pairs=lambda self: lists_all_pairs(self.triu_indices, self.F + 1),
 )
 def _interaction(self: Any, dense_features: Tensor, sparse_features: Tensor) -> Any:
     """The dense vector is field 0, and also leads the result."""

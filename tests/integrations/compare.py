@@ -47,6 +47,13 @@ def gradients(example, model=None):
     return torch.autograd.grad(loss, leaves(example), allow_unused=True)
 
 
+def gradients_of(result, example):
+    """Those of the result's sum, in one vector. Unlike a peer's loss, this takes any batch and dtype."""
+    result = result["y_pred"] if isinstance(result, dict) else result
+    found = torch.autograd.grad(result.sum(), leaves(example), materialize_grads=True)
+    return torch.cat([grad.flatten() for grad in found])
+
+
 def assert_same(plain, fast, **tolerances):
     assert_close(output(fast), output(plain), **tolerances)
     assert_close(gradients(fast), gradients(plain), **tolerances)

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import operator
 import pickle
 import runpy
 from dataclasses import replace
@@ -9,15 +10,17 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import distributed, nn
+from torch._subclasses import FakeTensorMode
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
 
 import fastctr
 from fastctr.integrations._fingerprint import fingerprint
+from fastctr.ops import _dispatch
 from tests.support.probes import run_python
 
 from . import examples, peers
-from .compare import SMALL, assert_same, build, output, runs_ours, swapped, twins
+from .compare import SMALL, assert_same, build, functions_run, output, runs_ours, swapped, twins
 from .peers import load
 
 
@@ -85,6 +88,44 @@ def test_overrides_are_left_alone(method):
     model = build("RecBole AFM").model
     setattr(model, method, lambda x: x)
     assert left_alone(model, f"has a {method} of its own")
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("TorchRec DLRM", "inter_arch.triu_indices"),
+        ("FuxiCTR inner_product", "triu_mask"),
+        ("FuxiCTR AFM", "product_layer.triu_index"),
+        ("FuxiCTR FmFM", "triu_index"),
+        ("FuxiCTR FFMv2", "triu_mask"),
+        ("FuxiCTR FFMv2", "tril_mask"),
+        ("FuxiCTR ONNv2", "triu_mask"),
+    ],
+)
+def test_another_choice_of_pairs_is_left_alone(name, path):
+    """As a subclass makes it that has only an `__init__` of its own."""
+    model = build(name).model
+    pairs = operator.attrgetter(path)(model)
+    pairs.data = pairs.flip(1)
+    assert left_alone(model, "it selects other pairs")
+
+
+def test_a_model_on_the_meta_device_is_swapped():
+    kind = load("torchrec.models.dlrm").InteractionArch
+    with torch.device("meta"):
+        assert swapped(fastctr.accelerate(kind(3)))
+
+
+def test_sums_are_float32_under_cuda_autocast(monkeypatch):
+    monkeypatch.setattr(_dispatch, "HAS_CUDA", True)
+    layer = load("torchfm.layer").FactorizationMachine(reduce_sum=False)
+    torch.set_autocast_enabled("cuda", True)  # `torch.autocast` would want a GPU
+    try:
+        with FakeTensorMode():
+            x = torch.empty(2, 3, 4, dtype=torch.float16, device="cuda")
+            assert layer(x).dtype == fastctr.accelerate(layer)(x).dtype == torch.float32
+    finally:
+        torch.set_autocast_enabled("cuda", False)
 
 
 def double_output(module):
@@ -210,8 +251,7 @@ def test_a_fingerprint_follows_the_meaning_alone(tmp_path):
         ("torchfm FM", {}),
         ("torchfm xDeepFM", {}),
         ("torchfm DCN", {"depth": 2}),
-        ("torchfm outer PNN", {"dim": 64}),
-        ("deepctr-torch outer PNN", {"dim": 64}),
+        ("RecBole KD_DAGFM", {}),
         ("FuxiCTR inner_product", {}),
         ("FuxiCTR ONNv2", {}),
         ("TorchRec DLRM", {}),
@@ -219,7 +259,26 @@ def test_a_fingerprint_follows_the_meaning_alone(tmp_path):
 )
 def test_tiny_inputs_go_to_the_peer(name, changes, tiny_inputs):
     assert not runs_ours(twins(name, replace(SMALL, batch=2, **changes))[1])
-    assert runs_ours(twins(name, replace(SMALL, batch=8 if "dim" in changes else 4096, **changes))[1])
+    assert runs_ours(twins(name, replace(SMALL, batch=4096, **changes))[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("deepctr-torch xDeepFM", {}),
+        ("RecBole xDeepFM", {}),
+        ("torchfm xDeepFM", {"fields": 26, "dim": 16, "cin": (64,)}),
+    ],
+)
+def test_few_samples_stay_with_a_cin_that_gains(name, changes, tiny_inputs):
+    assert runs_ours(twins(name, replace(SMALL, batch=2, **changes))[1])
+
+
+@pytest.mark.parametrize(("batch", "copies"), [(3, False), (4, True)])
+def test_few_samples_use_a_large_kernel_as_it_is_stored(batch, copies, float64):
+    plain, fast = twins("deepctr-torch outer PNN", replace(SMALL, batch=batch, dim=24))
+    assert (fastctr.ops.pairwise_bilinear.__code__ in functions_run(lambda: output(fast))) == copies
+    assert_same(plain, fast)
 
 
 def test_inputs_that_no_op_takes_go_to_the_peer():

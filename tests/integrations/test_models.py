@@ -11,7 +11,18 @@ from torch.testing import assert_close
 import fastctr
 from fastctr.integrations import _accelerate, _fuxictr_zoo
 
-from .compare import SMALL, assert_same, build, gradients, leaves, output, runs_ours, swapped, twins
+from .compare import (
+    SMALL,
+    assert_same,
+    build,
+    gradients,
+    gradients_of,
+    leaves,
+    output,
+    runs_ours,
+    swapped,
+    twins,
+)
 from .examples import EXAMPLES
 from .peers import load
 
@@ -38,15 +49,22 @@ def test_results_and_gradients_agree(name, float64):
 @each_example
 def test_a_batch_of_one_agrees(name):
     plain, fast = twins(name, replace(SMALL, batch=1))
+    grads = [gradients_of(output(example, example.model.eval()), example) for example in (fast, plain)]
+    assert_close(*grads, rtol=1e-3, atol=1e-4)
     with torch.inference_mode():
-        assert_close(output(fast, fast.model.eval()), output(plain, plain.model.eval()))
+        assert_close(output(fast), output(plain))
 
 
 @each_example
-def test_autocast_keeps_the_dtype(name):
-    plain, fast = twins(name)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert_close(output(fast), output(plain), rtol=0.05, atol=0.05)
+def test_autocast_keeps_the_dtype_and_the_gradients(name):
+    results, grads = [], []
+    for example in twins(name):
+        example.model.eval()  # batch norm over a few samples would magnify the rounding
+        with torch.autocast("cpu", torch.bfloat16):
+            results.append(output(example))
+        grads.append(gradients_of(results[-1], example))
+    assert_close(*results, rtol=0.05, atol=0.05)
+    assert torch.dist(*grads) <= 0.1 * grads[0].norm()
 
 
 @each_example
