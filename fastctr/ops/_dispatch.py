@@ -75,8 +75,6 @@ def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> lis
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype of the autocast region that holds on the tensor's device, if one does."""
-    if not torch._C._is_any_autocast_enabled():
-        return None
     device = tensor.device.type
     enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if enabled else None
@@ -124,7 +122,7 @@ class FusedOp:
         tensors = _tensors(args)
         if not tensors:  # torch.fx proxies, or a mistake that the dispatcher will name
             return self._result(self.forward(*args))
-        if dtype := autocast_dtype(tensors[0]):
+        if torch._C._is_any_autocast_enabled() and (dtype := autocast_dtype(tensors[0])):
             tensors = self.cast(tensors, dtype)
             args = tuple(_replace(args, iter(tensors)))
         tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()

@@ -35,6 +35,13 @@ class LazyAdam(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for group in self.param_groups:
+            for name in (
+                "weight_decay",
+                "amsgrad",
+                "maximize",
+            ):  # from a group's options, or Adam's saved state
+                if group.get(name):
+                    raise ValueError(f"LazyAdam: {name} is not supported, got {group[name]}")
             dense = []
             for parameter in group["params"]:
                 if parameter.grad is None:

@@ -116,3 +116,8 @@ def test_a_bad_row_changes_no_weight(row):
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LazyAdam([nn.Parameter(torch.ones(1))], **options)
+
+
+def test_an_option_of_adam_that_it_lacks_is_not_ignored():
+    with pytest.raises(ValueError, match="weight_decay is not supported"):
+        LazyAdam([{"params": [nn.Parameter(torch.ones(1))], "weight_decay": 0.1}]).step()
