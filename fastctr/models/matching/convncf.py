@@ -1,11 +1,13 @@
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .._checks import require_sizes
+from .._indices import WithIndices
 from .._mlp import linear
 from ._base import MatchingModel
 
 
-class ConvNCF(MatchingModel):
+class ConvNCF(MatchingModel, WithIndices):
     """2 x 2 convolutions of stride 2 take p q^T down to one cell, and a head scores that. Trained by BPR.
 
     Outer Product-based Neural Collaborative Filtering, 2018.
@@ -17,6 +19,8 @@ class ConvNCF(MatchingModel):
     """
 
     _chunk_size = 1 << 9
+    _rows: Tensor
+    _columns: Tensor
 
     def __init__(
         self,
@@ -37,13 +41,25 @@ class ConvNCF(MatchingModel):
         self.convs = nn.ModuleList(_halving(channels if n else 1, channels) for n in range(depth))
         self.dropout = nn.Dropout(dropout)
         self.head = linear(channels, 1, bias=False)
+        rows, columns = [0], [0]
+        for _ in range(depth):
+            rows = [2 * row + step for row in rows for step in (0, 0, 1, 1)]
+            columns = [2 * column + step for column in columns for step in (0, 1, 0, 1)]
+        self._register_indices(_rows=rows, _columns=columns)
 
     def _score(self, users: Tensor, items: Tensor) -> Tensor:
+        # The cells lie in Z order with channels last. Each 2 x 2 window is then a run of memory at every
+        # depth, and a convolution is one matrix product.
         p, q = self.user_embedding(users), self.item_embedding(items)
-        maps = (p[:, :, :, None] * q[:, :, None, :]).flatten(0, 1)[:, None]
+        maps = _taken(p, self._rows) * _taken(q, self._columns)
         for conv in self.convs:
-            maps = conv(maps).relu()
-        return self.head(self.dropout(maps.flatten(1)))
+            weight = conv.weight.permute(0, 2, 3, 1).flatten(1)  # type: ignore[operator]
+            maps = functional.linear(maps.reshape(-1, weight.shape[1]), weight, conv.bias).relu_()  # type: ignore[arg-type]
+        return self.head(self.dropout(maps))
+
+
+def _taken(vectors: Tensor, index: Tensor) -> Tensor:
+    return vectors.gather(2, index.expand(*vectors.shape[:2], -1))
 
 
 def _halving(in_channels: int, out_channels: int) -> nn.Conv2d:

@@ -52,16 +52,12 @@ class TransRec(MatchingModel):
         """BPR, as a mean, with negatives [B] or [B,N]. `l2` applies to g, beta and t_u."""
         users, previous = self._context(users, previous)
         candidates = self._candidates(items, negatives, previous.shape[0])
-
-        def rows() -> list[Tensor]:
-            found = [
-                self.item_embedding(previous),
-                self.item_embedding(candidates),
-                self.item_bias(candidates),
-            ]
-            return found if users is None else [*found, self.user_embedding(users)]
-
-        return self._penalised(bpr(self._closeness(self._query(users, previous), candidates)), l2, rows)
+        # One lookup a table, since each would form a gradient as large as the table.
+        vectors, bias = self.item_embedding(torch.cat([previous, candidates], 1)), self.item_bias(candidates)
+        start, targets = vectors.split([1, candidates.shape[1]], 1)
+        offsets = [] if users is None else [self.user_embedding(users)]
+        scores = bias.squeeze(2) - self._distance(sum(offsets, start + self.translation) - targets)
+        return self._penalised(bpr(scores), l2, lambda: [vectors, bias, *offsets])
 
     def recommend(  # type: ignore[override]
         self,
@@ -98,12 +94,12 @@ class TransRec(MatchingModel):
         return query if users is None else query + self.user_embedding(users)
 
     def _closeness(self, query: Tensor, items: Tensor) -> Tensor:
-        gap = query - self.item_embedding(items)
+        return self.item_bias(items).squeeze(2) - self._distance(query - self.item_embedding(items))
+
+    def _distance(self, gap: Tensor) -> Tensor:
         if self.distance == "squared":
-            distance = gap.square().sum(2)
-        else:
-            distance = torch.linalg.vector_norm(gap, 1 if self.distance == "l1" else 2, dim=2)
-        return self.item_bias(items).squeeze(2) - distance
+            return gap.square().sum(2)
+        return torch.linalg.vector_norm(gap, 1 if self.distance == "l1" else 2, dim=2)
 
 
 def _unit_vectors(*shape: int) -> Tensor:
