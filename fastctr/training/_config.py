@@ -127,9 +127,11 @@ class Config:
         return {name: table for name, table in dataclasses.asdict(self).items() if table is not None}
 
 
-def read_config(source: ConfigSource, **overrides: Mapping[str, Any]) -> Config:
-    """The config in a TOML file or a dict. Each override is a table, whose values win unless None."""
+def read_config(source: ConfigSource, base: ConfigSource = None, **overrides: Mapping[str, Any]) -> Config:
+    """The config in a TOML file or a dict, over `base`. Each override's values win unless None."""
     tables = _read_tables(source)
+    for name, table in _read_tables(base).items():
+        tables[name] = table | tables.get(name, {})
     for name, table in overrides.items():
         tables.setdefault(name, {}).update({key: value for key, value in table.items() if value is not None})
     tables = _plain(tables)

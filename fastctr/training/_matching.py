@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data import read
-from ..models import GMF, MLP, NNCF, ONCF, ConvNCF, NeuMF, TransRec
+from ..models import GMF, LRML, MLP, NNCF, ONCF, ConvNCF, NeuMF, TransRec
 from ..models.matching import Interactions
 from ..models.matching._base import MatchingModel
 from ._config import Config, Data, check_options, defaults
@@ -28,6 +28,13 @@ _EARLIER = {"valid": ["train"], "test": ["train", "valid"]}
 
 
 class MatchingTask(Task):
+    @classmethod
+    def base_config(cls, model: type) -> dict[str, Any]:
+        # At 0.001 the small models rank by popularity for about as many epochs as early stopping allows.
+        rate = {} if model in (NNCF, ONCF, ConvNCF) else {"learning_rate": 0.005}
+        # A relation shared with the negatives learns to point at the positive, which serving cannot do.
+        return {"training": rate, "model": {"share_relation": False} if model is LRML else {}}
+
     @classmethod
     def check(cls, job: Job) -> None:
         name, config, data = job.model.__name__, job.config, job.config.data

@@ -1,7 +1,7 @@
 """The [matching] table, and a file's rows as users and items in time order."""
 
+import re
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 
 from ..data import Table
-from ..data._sql import cleaned, connect, number, text
+from ..data._sql import connect, number, text
 from ._config import Config, require, section
 
 _EXACT = "TRY_CAST(cell AS DECIMAL(38, 12))"  # a double would tie nanoseconds
@@ -30,7 +30,7 @@ class Matching:
     min_rating: float | None = None
     neighbours: int = 20
     neighbour_method: Literal["direct", "knn", "community"] = "direct"
-    pretrain_learning_rate: float = 1e-3
+    pretrain_learning_rate: float = 5e-3
 
     def __post_init__(self) -> None:
         for wanted, holds, keys in (
@@ -108,10 +108,10 @@ class Rows:
         return np.asarray(values)
 
 
-def as_cells(names: Sequence[str]) -> list[str]:
-    """The text that `read` would give for cells that held these names."""
-    cells = np.array([name.strip() for name in names], dtype=object)
-    return _selected(cells, f"coalesce({cleaned('cell')}, '')").tolist()
+def as_cell(name: str) -> str:
+    """The text that `read` gives for a cell that holds `name`. Asking it would take longer than a request."""
+    name = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", name.strip())
+    return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
 
 
 def _selected(cells: np.ndarray, expression: str) -> np.ndarray:

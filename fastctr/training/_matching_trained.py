@@ -16,7 +16,7 @@ from ..models.matching import Interactions
 from ..models.matching._base import MatchingModel
 from ._config import Config
 from ._matching_log import UNKNOWN, HeldOut, Log, without_repeats
-from ._matching_rows import Matching, Rows, as_cells
+from ._matching_rows import Matching, Rows, as_cell
 from ._ranking import context, score
 from ._recommend import Names, Recommendation
 from ._task import Metrics, Source, Trained
@@ -147,4 +147,4 @@ def _texts(argument: str, names: Names) -> list[str]:
     for name in listed:
         if not isinstance(name, str | Integral):
             raise TypeError(f"{argument} must be text or integers, got {type(name).__name__}")
-    return as_cells([str(name) for name in listed])
+    return [as_cell(str(name)) for name in listed]

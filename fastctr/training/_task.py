@@ -58,6 +58,11 @@ class Task(ABC):
     num_samples: int
 
     @classmethod
+    def base_config(cls, model: type) -> dict[str, Any]:
+        """The tables of defaults that this model has in place of the common ones."""
+        return {}
+
+    @classmethod
     @abstractmethod
     def check(cls, job: Job) -> None:
         """Raise a ValueError for settings that do not suit this task. No data has been read yet."""

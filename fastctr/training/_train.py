@@ -59,12 +59,14 @@ def train(
         FloatingPointError: if the loss or a score is not finite.
     """
     require_extra("duckdb", "matplotlib", "safetensors", "sklearn", "tqdm")
+    family = model_class(model)
     settings = read_config(
         config,
+        task_class(family).base_config(family),
         data={"label": label, "user": user, "item": item, "time": time},
         training={"seed": seed, "epochs": epochs, "device": device},
     )
-    job, folder = Job(model_class(model), settings, data, valid, test), Folder(out)
+    job, folder = Job(family, settings, data, valid, test), Folder(out)
     kind, where = task_class(job.model), pick_device(settings.training.device)
     kind.check(job)
     with flushing_denormals():
