@@ -18,18 +18,22 @@ STABLE_ABI = ["-DTORCH_TARGET_VERSION=0x020b000000000000"]
 CXX = ["-std=c++20", "-g0", "-fvisibility=hidden", *STABLE_ABI]
 BINDING = [*CXX, "-O1"]  # checks and allocation only, where a higher level buys nothing but build time
 KERNEL = [*CXX, "-O2", "-ffp-contract=fast", "-fno-wrapv", "-Wno-psabi"]
+BINDING_HEADERS = ["torch/csrc/stable/library.h", "torch/csrc/stable/tensor.h"]
+KERNEL_HEADERS = ["algorithm", "atomic", "cmath", "functional", "numeric", "string", "vector"]
 
 # Slowest first. Objects are linked in this order, so where several hold a copy of one inline function, the
 # linker keeps a copy that all of its callers can run.
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 ISAS = {"baseline": ["-DFASTCTR_BASELINE"]}
 if platform.machine() == "x86_64":
+    KERNEL_HEADERS.append("immintrin.h")
     ISAS |= {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
     if os.environ.get("FASTCTR_AVX512_ON_AVX2") == "1":  # for tests: the 16-lane code on any AVX2 processor
         ISAS["avx512"] = AVX2
         BINDING.append("-DFASTCTR_AVX512_ON_AVX2")
 
-if os.environ.get("FASTCTR_SANITIZE") == "1":  # for `make sanitize`
+SANITIZED = os.environ.get("FASTCTR_SANITIZE") == "1"  # for `make sanitize`
+if SANITIZED:
     SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
     BINDING += [*SANITIZE, "-O0"]
     # In unrolled tiles these checks take five times as long to compile, and ASan sees the access anyway.
@@ -47,35 +51,60 @@ class Build(cpp_extension.BuildExtension):
 
     command_name = "build_ext"  # the name under which setuptools looks up its options
 
+    def run(self) -> None:
+        self.precompile = self.inplace or SANITIZED  # an install does without, which suits compiler caches
+        super().run()
+
     def build_extension(self, ext: Extension) -> None:
         shared = self.build_temp
         self.build_temp = os.path.join(shared, ext.name)
         if ext.name == "fastctr._C":
-            ext.extra_objects = [obj for isa in ISAS for obj in self.compile_kernels(isa)]
+            ext.extra_objects = self.compile_cpu_parts(ext)
         self.force = True  # ninja knows what is stale; setuptools sees neither headers nor kernels
         super().build_extension(ext)
         self.build_temp = shared
 
-    def compile_kernels(self, isa: str) -> list[str]:
-        return self.compiler.compile(
-            [source for source in sources("cpu/*.cpp") if not source.endswith("isa.cpp")],
-            output_dir=os.path.join(self.build_temp, isa),
-            include_dirs=INCLUDE,
-            extra_postargs=[*KERNEL, *ISAS[isa], f"-DFASTCTR_ISA={isa}"],
-        )
+    def compile_cpu_parts(self, ext: Extension) -> list[str]:
+        flags = [*BINDING, "-DFASTCTR_KEY=CPU", "-DFASTCTR_SCHEMAS"]
+        objects = self.compile_part("ops", sources("ops/*.cpp"), ext.include_dirs, flags, BINDING_HEADERS)
+        kernels = [source for source in sources("cpu/*.cpp") if not source.endswith("isa.cpp")]
+        for isa in ISAS:
+            flags = [*KERNEL, *ISAS[isa], f"-DFASTCTR_ISA={isa}"]
+            objects += self.compile_part(isa, kernels, INCLUDE, flags, KERNEL_HEADERS)
+        return objects
+
+    def compile_part(
+        self, name: str, files: list[str], include: list[str], flags: list[str], headers: list[str]
+    ) -> list[str]:
+        """Compiles files with one set of flags. `headers` are slow ones, not ours, that all of them read."""
+        folder = Path(self.build_temp, name).resolve()
+        if self.precompile:
+            header = folder / "precompiled" / "headers.hpp"
+            text = "".join(f"#include <{path}>\n" for path in headers)
+            if not header.exists() or header.read_text() != text:
+                header.parent.mkdir(parents=True, exist_ok=True)
+                header.write_text(text)
+            self.compiler.src_extensions = [*self.compiler.src_extensions, header.suffix]
+            [compiled] = self.compiler.compile(
+                [str(header)], str(header.parent), include_dirs=include, extra_postargs=flags
+            )
+            if not (link := Path(f"{header}.gch")).is_symlink():
+                link.symlink_to(compiled)
+            flags = [*flags, "-include", str(header)]
+        return self.compiler.compile(files, str(folder), include_dirs=include, extra_postargs=flags)
 
 
 def cpu_library() -> Extension:
     return cpp_extension.CppExtension(
         "fastctr._C",
-        [*sources("module.cpp"), *sources("ops/*.cpp"), *sources("cpu/isa.cpp")],
+        [*sources("module.cpp"), *sources("cpu/isa.cpp")],
         include_dirs=[pybind11.get_include(), *INCLUDE],
-        extra_compile_args=[*BINDING, "-DFASTCTR_KEY=CPU", "-DFASTCTR_SCHEMAS"],
+        extra_compile_args=BINDING,
     )
 
 
 def cuda_obstacle() -> str | None:
-    """Why the CUDA library cannot be built, if so. An isolated build's torch need not suit the user's nvcc."""
+    """What the CUDA library needs and lacks. An isolated build's torch need not suit the user's nvcc."""
     home = cpp_extension.CUDA_HOME  # None unless torch has CUDA
     if home is None or not (nvcc := Path(home, "bin", "nvcc")).exists():
         return (
