@@ -24,12 +24,12 @@ _LISTED: dict[str, tuple[float, float, float, dict[str, Any]]] = {
     "XDeepFM": (0.9841, 3e-3, 0.05, _NORMED_MLP | {"cin_sizes": [64]}),
     "FiGNN": (0.9761, 5e-3, 1e-3, _GRAPH),
 }
-# The same without a published AUC, and so without a target.
-_OTHERS: dict[str, tuple[float, float, dict[str, Any]]] = {
-    "DNN": (3e-3, 0.05, _NORMED_MLP),
-    "DeepCrossing": (5e-3, 0.01, {"hidden": [200, 200], "embed_relu": False}),
-    "ONN": (3e-3, 0.01, _NORMED_MLP),
-    "AutoInt": (1e-2, 1e-3, {"attention_layers": 2, "head_dim": 16}),
+# The same for the models that have no target.
+_OTHERS: dict[str, tuple[float | None, float, float, dict[str, Any]]] = {
+    "DNN": (0.9840, 3e-3, 0.05, _NORMED_MLP),
+    "DeepCrossing": (None, 5e-3, 0.01, {"hidden": [200, 200], "embed_relu": False}),
+    "ONN": (None, 3e-3, 0.01, _NORMED_MLP),
+    "AutoInt": (0.9831, 1e-2, 1e-3, {"attention_layers": 2, "head_dim": 16}),
 }
 
 
@@ -63,7 +63,10 @@ ENTRIES = (
         )
         for model, (auc, *rest) in _LISTED.items()
     ),
-    *(Entry(f"frappe/{model}", _FRAPPE, _frappe(model, *settings)) for model, settings in _OTHERS.items()),
+    *(
+        Entry(f"frappe/{model}", _FRAPPE, _frappe(model, *rest), {} if auc is None else {"auc": auc})
+        for model, (auc, *rest) in _OTHERS.items()
+    ),
     *(entry for seed in range(3) for entry in _pcrec(seed)),
     _defaults("coupon/coupon.csv.gz", "DeepFM", "Y", auc=0.81),
     _defaults("criteo/train_examples.txt", "DeepFM"),
