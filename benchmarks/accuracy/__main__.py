@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import ctr
+from . import ctr, matching
 from .entry import Entry, Record, misses
 
-ENTRIES = (*ctr.ENTRIES,)
+ENTRIES = (*ctr.ENTRIES, *matching.ENTRIES)
 RESULTS = Path(__file__).parents[1] / "results" / "accuracy.json"
 
 
