@@ -23,8 +23,16 @@ if [[ ! -e $work/fetched ]]; then
   touch "$work/fetched"
 fi
 
+# qemu would show the host's /proc/cpuinfo, on which torch crashes. This is a Neoverse N1's.
+mkdir -p "$root/proc"
+for ((core = 0; core < $(nproc --all); ++core)); do
+  printf '%s\t: %s\n' processor $core Features "fp asimd atomics" "CPU implementer" 0x41 "CPU architecture" 8 \
+    "CPU variant" 0x0 "CPU part" 0xd0c "CPU revision" 3
+  echo
+done >"$root/proc/cpuinfo"
+
 # Programs that this Python starts, the compiler among them, run natively.
-python=(qemu-aarch64 -cpu cortex-a72 -L "$root" -E PYTHONPATH="$work/site" "$root/usr/bin/python3")
+python=(qemu-aarch64 -cpu neoverse-n1 -L "$root" -E PYTHONPATH="$work/site" "$root/usr/bin/python3")
 CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ FASTCTR_CUDA=0 \
   CPPFLAGS="-I$root/usr/include/$(readlink "$root/usr/bin/python3") -idirafter $root/usr/include" \
   "${python[@]}" setup.py --quiet build --build-lib "$work/lib" build_ext --build-temp "$work/temp"
