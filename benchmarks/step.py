@@ -1,10 +1,10 @@
 """A whole training step and the inference latency of each CTR model, beside the same one in torchfm.
 
-python -m benchmarks.step [MODEL ...] [--profile]
+make peers && python -m benchmarks.step [MODEL ...] [--profile]
 """
 
 import argparse
-import importlib
+import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from torch.nn import functional
 import fastctr
 from fastctr.bench._measure import Call, race
 from fastctr.training import LazyAdam
+from tests.integrations.peers import load
 
 from ._steps import compare, training_step
 
@@ -37,7 +38,7 @@ class Entry:
 
     def theirs(self) -> nn.Module:
         module, name = self.peer[0].split(".")
-        kind = getattr(importlib.import_module(f"torchfm.model.{module}"), name)
+        kind = getattr(load(f"torchfm.model.{module}"), name)
         return kind([self.field_size] * FIELDS, *self.peer[1:])
 
 
@@ -129,6 +130,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
     if args.profile:
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
         for name in args.models:
             profile(name, ENTRIES[name])
         return

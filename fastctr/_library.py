@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import warnings
 
 import torch
 
@@ -28,7 +29,15 @@ def _load_cuda() -> bool:
     spec = importlib.util.find_spec("fastctr._cuda")
     if spec is None or torch.version.cuda is None:
         return False
-    torch.ops.load_library(spec.origin)
+    try:
+        torch.ops.load_library(spec.origin)
+    except OSError as error:
+        warnings.warn(
+            f"fastctr's CUDA kernels did not load ({error.__cause__ or error}), so CUDA tensors run on the "
+            "reference. To build them for this torch, install fastctr with --no-build-isolation.",
+            stacklevel=2,
+        )
+        return False
     return True
 
 
