@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import pytest
@@ -104,10 +105,6 @@ def test_a_processor_without_avx_runs_the_baseline(tmp_path):
 
 
 def test_a_cuda_library_that_does_not_load_leaves_the_reference(tmp_path, monkeypatch):
-    from importlib.machinery import ModuleSpec
-
-    from fastctr import _library
-
     broken = tmp_path / "_cuda.so"
     broken.write_bytes(b"built for another CUDA")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: ModuleSpec(name, None, origin=str(broken)))
