@@ -76,14 +76,20 @@ class Csv:
             )
         return replace(self, header=True)
 
-    def stage(self, connection: Connection, staged: Staged, decimal: str) -> None:
+    def stage(self, connection: Connection, staged: Staged, decimal: str, quotes_assumed: bool) -> None:
         cells = [f"c{n}" for n in range(self.width)]
-        trimmed = "trim({0})"
+        # DuckDB takes a quote after one space, but not after more.
+        trimmed = """trim(CASE WHEN starts_with({0}, '  ') AND trim({0})[1] = $4 AND trim({0})[-1] = $4
+            THEN replace(trim({0})[2:-2], $4 || $4, $4) ELSE {0} END)"""
         if decimal == ",":
-            trimmed = r"regexp_replace(trim({0}), '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2')"
+            trimmed = rf"regexp_replace({trimmed}, '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2')"
+        # Many writers of TSV never quote, and two stray quotes in a column would make one row of several.
+        doubtful = cells if quotes_assumed and self.delimiter == "\t" else []
+        merged = [f"contains({c}, chr(10)) AND len(split({c}, chr(9))) >= {self.width}" for c in doubtful]
         query = f"""
             SELECT {", ".join(f"{cleaned(cell)} AS {cell}" for cell in cells)},
-                {" AND ".join(f"coalesce({cell}, '') = ''" for cell in cells)} AS blank
+                {" AND ".join(f"coalesce({cell}, '') = ''" for cell in cells)} AS blank,
+                {" OR ".join([*merged, "false"])} AS merged
             FROM (
                 SELECT {", ".join(f"{trimmed.format(cell)} AS {cell}" for cell in cells)}
                 FROM read_csv(
@@ -96,8 +102,16 @@ class Csv:
         except (duckdb.InvalidInputException, duckdb.IOException) as error:
             self._find_fault()
             raise ValueError(f"{self.path} cannot be read: {str(error).splitlines()[0]}") from error
-        query = "SELECT file_row_number AS i FROM read_parquet($1, file_row_number = true) WHERE blank"
-        blank = connection.execute(query, [one_file(staged.path)]).fetchnumpy()["i"]
+        query = "SELECT file_row_number AS i FROM read_parquet($1, file_row_number = true) WHERE "
+        blank, joined = (
+            connection.execute(query + flag, [one_file(staged.path)]).fetchnumpy()["i"]
+            for flag in ("blank", "merged")
+        )
+        if len(joined):
+            raise ValueError(
+                f"{self.path}, {self.place(joined[0])}: a quoted cell seems to take in the rows below. If "
+                f'quotes are plain text in this file, set quote to "", and otherwise to {self.quote!r}'
+            )
         staged.kept[blank] = False
         if len(blank):  # they may have been meant as rows with every value missing
             _log.warning(f"{self.path}: skipped {len(blank):,} empty rows, from {self.place(blank[0])} on")
@@ -121,7 +135,7 @@ class Csv:
 
 
 def sniff(
-    path: Path, delimiters: str, quote: str, skip: int | None, header: bool | None
+    path: Path, delimiters: str, quote: str, skip: int | None, header: bool | None, labelled: bool
 ) -> tuple[Csv, list[list[str]]]:
     """The layout, less the header, and the table's first records. A tie goes to the earlier delimiter."""
     candidates = [Csv(path, mark, quote, skip or 0) for mark in delimiters]
@@ -135,23 +149,27 @@ def sniff(
     if skip is None and header is not False and width > 1:
         # Lines of one cell are titles if a header follows. Before data, they are malformed rows.
         start = next((n for n, (_, cells) in enumerate(head) if not cells[0] or any(cells[1:])), 0)
-        if has_header([cells for _, cells in head[start:]]):
+        if has_header([cells for _, cells in head[start:]], labelled):
             head = head[start:]
     return replace(layout, skip=head[0][0] - 1, width=width), [cells for _, cells in head]
 
 
-def has_header(records: list[list[str]], labelled: bool = True) -> bool:
-    """A header has words above numbers, or, where every row has a label, no number or truth value."""
+def has_header(records: list[list[str]], labelled: bool) -> bool:
+    """A header has words above numbers, or, where every row has a label, no number or truth value.
+
+    In the second case, at most half of its cells come again in their columns.
+    """
     first, *rest = records
     if len(first) > 2 and first == [str(n) for n in range(len(first))]:  # as pandas names bare columns
         return True
     values = sum(cell.isdigit() or (_is_value(cell) and len(cell) > 1) for cell in first)  # y is a name too
-    words = 0
+    words = again = 0
     for n, cell in enumerate(first):
         below = [cells[n] for cells in rest if n < len(cells) and cells[n]]
         if cell and not _is_value(cell) and cell.lower() not in NOT_A_NUMBER:
             words += len(below) >= min(len(rest), 20) > 0 and all(map(_is_value, below))
-    return words > values or (labelled and not values)
+        again += any(cell and cells[n : n + 1] == [cell] and cells != first for cells in rest)
+    return words > values or (labelled and not values and 2 * again <= len(first))
 
 
 def _is_value(cell: str) -> bool:

@@ -27,6 +27,12 @@ def infer(connection: Connection, table: Table, name: str) -> str:
     """Reads `counts`: each cell, its `n` rows, its number `x`, and whether it is `absent` as a number."""
     if ":" in name and (declared := _TYPED.get(name.rpartition(":")[2])):
         return declared
+    # The index that pandas writes would give away the label of a file that was sorted by it.
+    unnamed = name == "c0" and table.layout.get("header") and "c1" not in table.columns
+    if unnamed or name in ("__index_level_0__", "Unnamed: 0"):
+        (integers,) = row(connection, "SELECT count_if(x = trunc(x)) FROM counts")
+        if integers and integers > len(table) / 4:  # after a concat, each comes a few times
+            return "ignore"
     filled, distinct, numbers, lists, piped, written, codes, fractions, low, high = row(
         connection,
         rf"""SELECT sum(n), count(*), count(x), bool_or(contains(cell, {text(JOINT)})),

@@ -21,6 +21,8 @@ class Label:
         if key is None and "label" not in table.columns and table.columns[0] != "c0":
             raise ValueError(f"name the label, one of the columns {', '.join(table.columns)}")
         column = table._name(key if key is not None else "label" if "label" in table.columns else 0)
+        if table._sparse and column != "label":
+            raise ValueError(f"a {table.layout['format']} row starts with its label, so name none")
         if positive is not None:
             if regression:
                 raise ValueError("a regression has no positive label")

@@ -13,6 +13,7 @@ import numpy as np
 from . import _csv, _libfm
 from ._sql import JOINT, Connection, cleaned, one_file, text
 from ._table import Origin, Staged, Table
+from ._text import check_whole
 
 _FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
 _DELIMITERS = "\t;,|"  # the least likely to stand inside a cell first
@@ -58,23 +59,27 @@ def read(
             origin, found = Origin(str(path)), _stage_parquet(connection, staged, path)
             names, layout = _names(origin, found, len(found), columns, like)
             return Table(staged, names, {"format": form, **layout}, origin)
+        check_whole(path)
         if form in ("libfm", "libffm"):
             _libfm.stage(connection, staged, path, form)
             origin = Origin(str(path), partial(_libfm.place, path))
             return Table(staged, list(_libfm.COLUMNS), {"format": form}, origin)
 
+        quotes_assumed, labelled = quote is None, like.get("header") is not False
         quote = like.get("quote", '"') if quote is None else quote
         decimal = decimal or like.get("decimal", ".")
         delimiters = delimiter or ("\t" if form == "tsv" else like.get("delimiter", " ") + _DELIMITERS)
-        file, head = _csv.sniff(path, delimiters, quote, skip, header)
+        if quote and quote in delimiters:
+            raise ValueError(f"quote must not be a delimiter, got {quote!r}")
+        file, head = _csv.sniff(path, delimiters, quote, skip, header, labelled)
         if header is None:
             known = {*(columns or like.get("columns", ())), *like.get("renamed", ())}
             named = 2 * len(known.intersection(head[0])) > len(head[0])
-            header = named or _csv.has_header(head, labelled=like.get("header") is not False)
+            header = named or _csv.has_header(head, labelled)
         file = file.with_header(head[0]) if header else file
         origin = Origin(str(path), file.place)
         names, layout = _names(origin, head[0] if header else None, file.width, columns, like)
-        file.stage(connection, staged, decimal)
+        file.stage(connection, staged, decimal, quotes_assumed)
         layout |= {"header": header, "delimiter": file.delimiter, "quote": quote, "decimal": decimal}
         return Table(staged, names, {"format": "csv", **layout}, origin)
 
@@ -122,16 +127,21 @@ def _names(
     """The columns' names, and for the layout, which of the source's own they replaced."""
     if found == [str(n) for n in range(width)]:  # as pandas names bare columns
         found = None
+    elif found and all(name.isdecimal() and f"c{name}" in like.get("columns", ()) for name in found):
+        found = [f"c{name}" for name in found]  # some of those, or in another order
     own = [name.strip() or f"c{n}" for n, name in enumerate(found or [""] * width)]
     names = [like.get("renamed", {}).get(name, name) for name in own]
     # Names that an earlier table had are matched, in whatever order they come.
-    matched = found and given and list(given) == like.get("columns") and set(names) <= set(given)
+    matched = found and given and list(given) == like.get("columns") and not set(names).isdisjoint(given)
     expected = given or (None if found else like.get("columns"))
     if expected and not matched:
         unlabelled = [name for name in expected if name != like.get("label")]
         names = [str(name) for name in (unlabelled if len(unlabelled) == width else expected)]
         if len(names) != width:
-            raise ValueError(f"{origin.name} has {width} columns, but {len(names)} are expected")
+            raise ValueError(
+                f"{origin.name} has {width} columns, but {len(names)} are expected: set columns to the names "
+                f"of those that it has, from {', '.join(names[:50])}"
+            )
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"{origin.name} has {count} columns named {name!r}: rename them, or set columns")
@@ -140,12 +150,16 @@ def _names(
 
 
 def _stage_frame(connection: Connection, staged: Staged, frame: Any) -> list[str]:
-    if not frame.shape[1]:
+    import pandas as pd
+
+    if frame.ndim != 2 or not frame.shape[1]:
         raise ValueError("the DataFrame has no columns")
     renamed = frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1)
-    for name in renamed.columns[renamed.dtypes == "object"]:
-        # DuckDB would guess one type from a sample, and round long integers to doubles.
-        renamed[name] = renamed[name].map(_as_text, na_action="ignore").astype("string")
+    for name, kind in renamed.dtypes.items():
+        # DuckDB lacks these types. For objects, it would guess one, and round long integers to doubles.
+        held = kind.categories.dtype if isinstance(kind, pd.CategoricalDtype) else kind
+        if kind == "object" or isinstance(held, pd.IntervalDtype | pd.PeriodDtype | pd.SparseDtype):
+            renamed[name] = renamed[name].astype(object).map(_as_text, na_action="ignore").astype("string")
     connection.register("frame", renamed)
     _stage_typed(connection, staged, "frame")
     return [str(name) for name in frame.columns]
@@ -169,15 +183,14 @@ def _stage_typed(connection: Connection, staged: Staged, source: str, *parameter
     described = connection.execute(f"DESCRIBE FROM {source}", parameters).fetchall()
     texts = []
     for n, (_, kind, *_) in enumerate(described):
-        cell = f"trim(#{n + 1}::VARCHAR)"
+        cell = f"trim(s{n}::VARCHAR)"
         if kind in ("FLOAT", "DOUBLE"):
-            whole = f"#{n + 1} = trunc(#{n + 1}) AND abs(#{n + 1}) < 1e30"
-            cell = (
-                f"CASE WHEN {whole} THEN #{n + 1}::HUGEINT::VARCHAR WHEN NOT isnan(#{n + 1}) THEN {cell} END"
-            )
+            whole = f"s{n} = trunc(s{n}) AND abs(s{n}) < 1e30"
+            cell = f"CASE WHEN {whole} THEN s{n}::HUGEINT::VARCHAR WHEN NOT isnan(s{n}) THEN {cell} END"
         elif kind.endswith("]"):
-            cell = f"nullif(array_to_string(#{n + 1}, {text(JOINT)}), '') || {text(JOINT)}"
+            cell = f"nullif(array_to_string(s{n}, {text(JOINT)}), '') || {text(JOINT)}"
         texts.append(f"{cell} AS t{n}")
     cells = ", ".join(f"{cleaned(f't{n}')} AS c{n}" for n in range(len(texts)))
+    source += f" AS given({', '.join(f's{n}' for n in range(len(texts)))})"
     staged.write(connection, f"SELECT {cells} FROM (SELECT {', '.join(texts)} FROM {source})", *parameters)
     return [name for name, *_ in described]

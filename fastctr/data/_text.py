@@ -23,3 +23,11 @@ def lines(path: Path) -> Iterator[IO[str]]:
         raise ValueError(f"{path} is not UTF-8 text, near {near!r}: save it as UTF-8") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def check_whole(path: Path) -> None:
+    """DuckDB before 2.0 takes a gzip file that was cut short for a shorter file."""
+    if compression(path) == "gzip":
+        with lines(path) as file:
+            while file.read(1 << 20):
+                pass

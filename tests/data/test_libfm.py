@@ -51,3 +51,5 @@ def test_faults_are_named(file, fit, encode):
         fit(table, numeric=["features"])
     with pytest.raises(ValueError, match="read as csv, but the training data was libfm"):
         encode(fit(table), read(file("label,features\n1,2\n")))
+    with pytest.raises(ValueError, match="starts with its label"):
+        Encoder.fit(table, label=1)

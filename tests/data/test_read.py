@@ -27,6 +27,7 @@ MESSY = {
     "no last newline": CLEAN.rstrip(),
     "padded": CLEAN.replace(",", " ,  "),
     "quoted": CLEAN.replace("New York", '"New York"').replace("label", '"label"'),
+    "padded and quoted": CLEAN.replace("New York", '  "New York" ').replace("12", '   "12"'),
     "empty rows": "\n,,\n" + CLEAN.replace("\n0", "\n\n , ,\n0") + ",,\n\n",
     "title": "Clicks in May\n\n" + CLEAN,
     "padded title": "\ufeffClicks,,\r\n,,\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
@@ -61,6 +62,8 @@ def test_a_file_with_no_header(file):
     assert cells(read(file(BODY), columns=list(CELLS))) == CELLS
     assert cells(read(file("1 20\n1 30\n", "pairs.txt"))) == {"c0": ["1", "1"], "c1": ["20", "30"]}
     assert len(read(file("1,unknown\n0,5\n1,6\n"))) == 3
+    assert len(read(file("click,Rome,tv\nview,Rome,pc\nclick,Oslo,pc\n"))) == 3
+    assert read(file("click,city,on\nclick,Rome,pc\nclick,city,on\n")).columns == ["click", "city", "on"]
 
 
 def test_options_override_what_is_inferred(file):
@@ -80,11 +83,49 @@ def test_a_later_file_is_read_like_the_first(file, fit):
         read(file("1,2,3,4\n"), like=like)
 
 
+def test_a_first_row_with_one_value_is_not_a_title(file):
+    like = {**read(file("1,a,b\n0,c,d\n")).layout, "label": "c0"}
+    assert cells(read(file("a,\nc,d\ne,g\n"), like=like)) == {"c1": ["a", "c", "e"], "c2": ["", "d", "g"]}
+
+
+def test_bare_columns_of_a_frame_keep_their_numbers():
+    frame = pd.DataFrame([[1, "a", "b"]])
+    assert cells(read(frame[[2, 1]], like=read(frame).layout)) == {"c2": ["b"], "c1": ["a"]}
+
+
+def test_stray_quotes_do_not_merge_rows(file):
+    path = file('y\tquery\n0\ttv\n1\t"big\n0\tred\n1\t12"\n')
+    with pytest.raises(ValueError, match="line 3: a quoted cell seems to take in the rows below"):
+        read(path)
+    assert (len(read(path, quote="")), len(read(path, quote='"'))) == (4, 2)
+    assert len(read(file('y\tquery\n1\t"two\nlines"\n'))) == 1
+
+
+def test_types_that_only_pandas_has():
+    frame = pd.DataFrame(
+        {
+            "band": pd.cut([1, 9], [0, 5]),
+            "month": pd.period_range("2024-01", periods=2, freq="M"),
+            "n": pd.arrays.SparseArray([0, 1]),
+        }
+    )
+    assert cells(read(frame)) == cells(read(frame.astype(object)))
+    assert read(frame).column("band").tolist() == ["(0, 5]", ""]
+
+
+def test_the_index_that_pandas_writes_is_not_a_feature(file, fit, tmp_path):
+    frame = pd.DataFrame({"label": np.arange(300) // 150, "a": "x"}).sample(30, random_state=0)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    for source in (tmp_path / "rows.parquet", file(frame.to_csv()), pd.read_csv(tmp_path / "rows.csv")):
+        assert [field.name for field in fit(read(source)).fields] == ["a"]
+
+
 def test_a_replaced_header_and_a_named_delimiter_carry_over(file):
     like = read(file("Y:A:B\n1:x:z\n"), columns=["label", "a", "b"], delimiter=":").layout
     assert cells(read(file("B:A\nz:x\n"), like=like)) == {"b": ["z"], "a": ["x"]}
     frame = pd.DataFrame({"b": ["z"], "a": ["x"], "label": [1]})
     assert read(frame, like=like, columns=like["columns"]).columns == ["b", "a", "label"]
+    assert read(file("id:B:A\n7:z:x\n"), like=like, columns=like["columns"]).columns == ["id", "b", "a"]
 
 
 def test_typed_cells_read_as_their_text(file, tmp_path):
@@ -152,6 +193,7 @@ def test_bad_sources_and_options(file, tmp_path):
         (file(CLEAN, "a.parquet"), {}, "cannot be read as Parquet"),
         (file(CLEAN), {"format": "xlsx"}, "format must be one of"),
         (file(CLEAN), {"delimiter": "::"}, "one character"),
+        (file(CLEAN), {"quote": ","}, "must not be a delimiter"),
         (file(CLEAN), {"header": "no"}, "true or false"),
     ]:
         with pytest.raises(ValueError, match=message):
