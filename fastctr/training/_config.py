@@ -49,6 +49,11 @@ class Data:
         keys = ("format", "header", "delimiter", "columns", "skip", "quote", "decimal")
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
 
+    def reading_like(self, layout: dict[str, Any]) -> dict[str, Any]:
+        """Those for a later file. Names that replaced a header's replace its too."""
+        renamed = None if layout.get("header") is False else self.columns
+        return {"like": layout, "delimiter": self.delimiter, "columns": renamed}
+
 
 @dataclass(frozen=True)
 class Training:

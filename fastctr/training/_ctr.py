@@ -141,12 +141,7 @@ class TrainedCTR(Trained):
 
     @contextmanager
     def _encoded(self, data: Source, reading: dict[str, Any], labelled: bool) -> Iterator[Encoded]:
-        layout = self.encoder.layout
-        # The layout does not tell a delimiter that had to be named, or names that replaced a header's.
-        renamed = None if layout.get("header") is False else self._data.columns
-        table = read(
-            data, **{"like": layout, "delimiter": self._data.delimiter, "columns": renamed, **reading}
-        )
+        table = read(data, **self._data.reading_like(self.encoder.layout) | reading)
         with tempfile.TemporaryDirectory(prefix="fastctr-") as work:
             encoded = self.encoder.encode(table, Path(work) / "rows", labelled=labelled)
             if text := _unknown(encoded):

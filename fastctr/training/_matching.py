@@ -85,7 +85,7 @@ class MatchingTask(Task):
     def prepare(cls, job: Job, folder: Path, say: Say) -> None:
         data, files = job.config.data, {"valid": job.valid, "test": job.test}
         table = read(job.data, **data.reading())
-        rows = Rows(table, job.config).chosen(needs_time=True)
+        rows = Rows(table, job.config, table.layout).chosen(needs_time=True)
         choices = without_repeats(rows)
         if not len(choices[0]):
             raise ValueError("the data has no rows to learn from")
@@ -97,7 +97,7 @@ class MatchingTask(Task):
         splits = leave_out(choices, held)
         for split, source in files.items():
             if source is not None:
-                given = Rows(read(source, like=table.layout, **data.reading()), job.config)
+                given = Rows(read(source, like=table.layout, **data.reading()), job.config, table.layout)
                 splits[split] = without_repeats(given.chosen(needs_time=False))
         log = Log.of(splits, table.layout)
         users, items = log.shape
@@ -127,7 +127,7 @@ class MatchingTask(Task):
 
     def _describe(self, say: Say) -> None:
         sample = self._matching.sample
-        rivals = "all" if sample == "all" else f"{sample} of"
+        rivals = "all" if sample == "all" else f"up to {sample} of"
         for split in self.splits:
             rows = self._rows(split)
             line = (

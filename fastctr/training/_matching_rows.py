@@ -3,7 +3,7 @@
 import re
 import tempfile
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import duckdb
 import numpy as np
@@ -54,14 +54,18 @@ class Matching:
 
 
 class Rows:
-    """A table, with the columns that the config names."""
+    """A table, with the columns that the config names. A position is one in the training file's `layout`."""
 
-    def __init__(self, table: Table, config: Config) -> None:
+    def __init__(self, table: Table, config: Config, layout: dict[str, Any]) -> None:
         self._table, self._data, self._matching = table, config.data, Matching.of(config)
+        self._positions = {
+            str(n): c for n, c in enumerate(layout["columns"]) if str(n) not in layout["columns"]
+        }
 
     def column(self, role: str) -> np.ndarray:
         """The text of the "user", "item", "time" or "rating" column, with "" for an empty cell."""
-        return self._table.column(getattr(self._matching if role == "rating" else self._data, role))
+        name = getattr(self._matching if role == "rating" else self._data, role)
+        return self._table.column(self._positions.get(name, name))
 
     def chosen(self, *, needs_time: bool) -> tuple[np.ndarray, np.ndarray]:
         """The users and items of the rows that count as choices, by time and then in the file's order."""
@@ -76,7 +80,7 @@ class Rows:
 
     def _has(self, name: str) -> bool:
         try:
-            self._table._name(name)
+            self._table._name(self._positions.get(name, name))
         except ValueError:
             return False
         return True

@@ -99,11 +99,8 @@ class Recommender(Trained):
         ]
 
     def _rows(self, data: Source, reading: dict[str, Any]) -> Rows:
-        layout, first = self._log.layout, self._config.data
-        # The layout does not tell a delimiter that had to be named, or names that replaced a header's.
-        renamed = None if layout.get("header") is False else first.columns
-        table = read(data, **{"like": layout, "delimiter": first.delimiter, "columns": renamed, **reading})
-        return Rows(table, self._config)
+        table = read(data, **self._config.data.reading_like(self._log.layout) | reading)
+        return Rows(table, self._config, self._log.layout)
 
     def _previous(self, previous: Names | None, count: int) -> Tensor:
         if previous is None:

@@ -151,3 +151,11 @@ def test_the_onnx_graph_scores_as_predict_does(folders, tmp_path):
         k: np.array([(trained.users if k == "users" else trained.items).index(v)]) for k, v in names.items()
     }
     assert session.run(None, ids)[0] == pytest.approx(trained.predict(frame([("u0", "g1i1")])), abs=1e-5)
+
+
+def test_a_position_names_a_column_of_the_training_file(tmp_path):
+    pairs = [(n % 7, n % 5) for n in range(20)]
+    log = write(tmp_path / "log.csv", pairs, ("u", "i"))
+    train(log, model="GMF", out=tmp_path / "out", user="0", item="1", epochs=1, quiet=True)
+    swapped = write(tmp_path / "swapped.csv", [pair[::-1] for pair in pairs], ("i", "u"))
+    np.testing.assert_array_equal(predict(tmp_path / "out", swapped), predict(tmp_path / "out", log))
