@@ -111,7 +111,7 @@ class FusedOp:
         self.reference, self.shapes, self.results = reference, shapes, results
         self.node = type(name.title().replace("_", ""), (_Node,), {})  # names the grad_fn
         # Function.apply less its Python prelude, of which only `_unwrap_if_dead` concerns us.
-        self.apply = super(torch.autograd.Function, self.node).apply  # type: ignore[arg-type, attr-defined]
+        self.apply = super(torch.autograd.Function, self.node).apply  # type: ignore[misc]
         torch.library.register_fake(self.forward, self._fake_forward, lib=_library)
         torch.library.register_fake(self.backward, self._fake_backward, lib=_library)
         _library.impl(name, self._autograd_kernel, "Autograd")
