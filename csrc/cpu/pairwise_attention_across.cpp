@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "cpu/exp.h"
-#include "cpu/gemm.h"
 #include "cpu/pairwise_attention.h"
+#include "cpu/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
@@ -82,13 +82,11 @@ struct Plan {
 
   int64_t work() const { return panels * kPanel<T> * pairs * dim * (width + 4); }
 
-  // Past the last sample the lanes are zeros.
   void read(Panel<T>* to, Input tensor, Range batch, int64_t length) const {
-    if (batch.size() < kPanel<T>) std::fill_n(to, length, Panel<T>{});
-    transpose({numbers(to), kPanel<T>}, samples(tensor, dtype).at(batch.begin), batch.size(), length);
+    to_lanes(numbers(to), samples(tensor, dtype), batch, length);
   }
   void write(Output tensor, Panel<T>* from, Range batch, int64_t length) const {
-    transpose(samples(tensor, dtype).at(batch.begin), {numbers(from), kPanel<T>}, length, batch.size());
+    from_lanes(samples(tensor, dtype), numbers(from), batch, length);
   }
 
   // fn(a, hidden) for each tile of weight v + bias.

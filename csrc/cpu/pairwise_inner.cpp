@@ -23,18 +23,6 @@ bool across_samples(const PairwiseInner& call, int64_t dim_limit) {
   return call.dim < dim_limit && call.batch >= kLanes<T> && call.fields <= 128;
 }
 
-// The first `length` elements of some samples into a panel, and back.
-template <class T>
-void to_lanes(T* panel, Source source, Range batch, int64_t length) {
-  if (batch.size() < kPanel<T>) zero(panel, kPanel<T>, length, kPanel<T>);
-  transpose({panel, kPanel<T>}, source.at(batch.begin), batch.size(), length);
-}
-
-template <class T>
-void from_lanes(Target target, const T* panel, Range batch, int64_t length) {
-  transpose(target.at(batch.begin), {panel, kPanel<T>}, length, batch.size());
-}
-
 // The same share of some samples as `part` is of `whole`. Fetched between the products, what the transposes
 // will need arrives while the processor is busy.
 void fetch_share(Source tensor, Range batch, int64_t length, Range part, int64_t whole) {

@@ -10,6 +10,18 @@
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
+// The first `length` elements of some samples into a panel, and back. Lanes past the last sample are zeros.
+template <class T>
+void to_lanes(T* panel, Source source, Range batch, int64_t length) {
+  if (batch.size() < kPanel<T>) zero(panel, kPanel<T>, length, kPanel<T>);
+  transpose({panel, kPanel<T>}, source.at(batch.begin), batch.size(), length);
+}
+
+template <class T>
+void from_lanes(Target target, const T* panel, Range batch, int64_t length) {
+  transpose(target.at(batch.begin), {panel, kPanel<T>}, length, batch.size());
+}
+
 // The pairs (k,f) in row-major order: all of them, or a triangle.
 struct Pairs {
   enum Shape { full, upper, strictly_upper };
