@@ -106,6 +106,14 @@ def device(backend):
         yield backend.device
 
 
+@pytest.fixture
+def process_group(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     """torch.manual_seed would format a traceback for each kind of device that has not started."""

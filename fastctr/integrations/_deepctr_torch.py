@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from . import _layers, _tiny
-from ._swap import MATRIX_CROSS, PAIR_VECTORS, Peer, altered, altered_convolutions, has_fields, has_rank
+from ._swap import MATRIX_CROSS, PAIR_VECTORS, Peer, altered, has_fields, has_rank
 
 _LAYERS = "deepctr_torch.layers.interaction"
 _IDENTITY = "deepctr_torch.layers.activation.Identity"
@@ -65,16 +65,11 @@ def _attention(self: Any, inputs: Sequence[Tensor]) -> Any:
     return self.dropout(pooled) @ self.projection_p
 
 
-def _cin_obstacle(self: Any) -> str | None:
-    convolutions = self.conv1ds
-    return _layers.depth_obstacle(len(self.layer_size), convolutions) or altered_convolutions(convolutions)
-
-
 @peer.swap(
     f"{_LAYERS}.CIN",
     "c3d55de409cf",
     relies_on=(f"{_IDENTITY}.forward",),
-    obstacle=_cin_obstacle,
+    obstacle=lambda self: _layers.cin_obstacle(len(self.layer_size), self.conv1ds),
 )
 def _cin(self: Any, inputs: Tensor) -> Any:
     activation = self.activation

@@ -12,7 +12,6 @@ from ._swap import (
     PAIR_VECTORS,
     Peer,
     altered,
-    altered_convolutions,
     altered_unbiased,
     has_fields,
     has_rank,
@@ -61,8 +60,7 @@ def _inner_product(self: Any, feature_emb: Tensor) -> Any:
 
 
 def _cin_obstacle(self: Any) -> str | None:
-    layers = self.cin_layer
-    return _layers.depth_obstacle(len(self.cin_hidden_units), layers) or altered_convolutions(layers.values())
+    return _layers.cin_obstacle(len(self.cin_hidden_units), self.cin_layer.values())
 
 
 @peer.swap(

@@ -95,8 +95,11 @@ def field_major_cin(self: Any, x: Tensor) -> Any:
 
 
 def field_major_cin_obstacle(self: Any) -> str | None:
-    convolutions = self.conv_layers
-    return depth_obstacle(self.num_layers, convolutions) or altered_convolutions(convolutions)
+    return cin_obstacle(self.num_layers, self.conv_layers)
+
+
+def cin_obstacle(depth: int, convolutions: Any) -> str | None:
+    return depth_obstacle(depth, convolutions) or altered_convolutions(convolutions)
 
 
 def depth_obstacle(depth: int, layers: Any) -> str | None:

@@ -54,16 +54,11 @@ def _outer_product(self: Any, feat_emb: Tensor) -> Any:
     return _layers.kernel_product(feat_emb, self.kernel)
 
 
-def _cin_obstacle(self: Any) -> str | None:
-    layers = self.conv1d_list
-    return _layers.depth_obstacle(len(self.cin_layer_size), layers) or altered_convolutions(layers)
-
-
 @peer.swap(
     f"{_MODELS}.xdeepfm.xDeepFM",
     "02e03f5a1836",
     method="compressed_interaction_network",
-    obstacle=_cin_obstacle,
+    obstacle=lambda self: _layers.cin_obstacle(len(self.cin_layer_size), self.conv1d_list),
 )
 def _cin(self: Any, input_features: Tensor, activation: str = "ReLU") -> Any:
     if not has_rank(input_features, 3) or activation.lower() not in _ACTIVATIONS:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch import distributed, nn
+from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
@@ -310,14 +310,6 @@ torch.testing.assert_close(model(*inputs), expected)
 print(type(model).__module__)
 """
     assert run_python(code) == "fastctr.integrations._accelerate"
-
-
-@pytest.fixture
-def process_group(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-    yield
-    distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize("name", ["torchfm AFM", "torchfm FFM", "torchfm xDeepFM", "torch-rechub DCN"])

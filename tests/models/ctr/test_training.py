@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch import distributed
 from torch.nn import functional
 
 from fastctr import Field, models
@@ -132,14 +131,6 @@ def test_a_sparse_step_allocates_nothing_of_the_tables_size(variant):
         optimizer.step()
 
     assert peak_bytes(step, torch.device("cpu")) < rows
-
-
-@pytest.fixture
-def process_group(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-    yield
-    distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize("sparse", [False, True])
