@@ -24,7 +24,7 @@ def kernels_called():
 
 
 def peak_bytes(function, device):
-    """The most memory that `function` held at once. Kernels take their scratch from torch, so it counts."""
+    """The most memory that `function` held at once. Scratch counts, bar the CPU's arrays up to 64 KB."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
