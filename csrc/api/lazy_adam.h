@@ -13,7 +13,8 @@ namespace fastctr {
 struct LazyAdam {
   DType dtype;
   int64_t table_rows, width, count;  // V, W, N
-  Output table, mean, square;        // [V,W]
+  Output table;                      // [V,W]
+  Output mean, square;               // [V,W], in float32 where `dtype` has 16 bits
   const int64_t* rows;               // [N], in any order, repeats allowed
   Input grad;                        // [N,W]
   double step_size, beta1, beta2, root_scale, eps;

@@ -62,15 +62,17 @@ void update_rows(const LazyAdam& call, const Chains& chains, Range mine) {
   using T = Real<S>;
   const T step_size = call.step_size, gain1 = 1 - call.beta1, gain2 = 1 - call.beta2;
   const T root_scale = call.root_scale, eps = call.eps;
+  const DType moment_dtype = call.dtype == DType::f64 ? DType::f64 : DType::f32;
   const int64_t width = call.width, ahead = ceil_div(8, ceil_div(width, kLine<S>));
   for (int64_t k = mine.begin; k < mine.end; ++k) {
     const int64_t coming = call.rows[chains.firsts[std::min(k + ahead, mine.end - 1)]];
-    for (const Output& tensor : {call.table, call.mean, call.square})
-      prefetch(samples(tensor, call.dtype).at(coming), 1, width);
+    prefetch(samples(call.table, call.dtype).at(coming), 1, width);
+    for (const Output& moment : {call.mean, call.square})
+      prefetch(samples(moment, moment_dtype).at(coming), 1, width);
 
     const int64_t first = chains.firsts[k], row = call.rows[first];
-    S *table = call.table.sample<S>(row), *means = call.mean.sample<S>(row);
-    S* squares = call.square.sample<S>(row);
+    S* table = call.table.sample<S>(row);
+    T *means = call.mean.sample<T>(row), *squares = call.square.sample<T>(row);
     int64_t d = 0;
     const auto advance = [&]<int N>() FASTCTR_LAMBDA {
       for (; d + N <= width; d += N) {

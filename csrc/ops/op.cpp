@@ -111,6 +111,8 @@ void Op::check(std::string_view name, const Tensor& tensor, std::string_view sha
   if (kind == indices) {
     // The Python wrapper has widened int32.
     if (tensor.scalar_type() != ScalarType::Long) mismatch("int32 or int64", dtype_name(tensor));
+  } else if (kind == wide_numbers && size_of(dtype_) == 2) {
+    if (tensor.scalar_type() != ScalarType::Float) mismatch("float32", dtype_name(tensor));
   } else if (tensor.scalar_type() != lead_.scalar_type()) {
     mismatch(dtype_name(lead_) + " like " + lead_name_, dtype_name(tensor));
   }

@@ -39,7 +39,8 @@ inline constexpr bool kOnHost = false;
 // use a letter sets its size, and later ones must agree.
 class Op final : public Runtime {
  public:
-  enum Kind { numbers, indices };  // an argument has the op's dtype, or is int64
+  // An argument has the op's dtype; or that dtype with 16 bits widened to float32; or is int64.
+  enum Kind { numbers, wide_numbers, indices };
   enum Fill { unfilled, zeroed };
 
   // `lead` sets the dtype and the device.
