@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,14 +63,20 @@ def seeded(device: torch.device, *parts: int) -> Iterator[None]:
 def flushing_denormals() -> Iterator[None]:
     """Adam's averages for rare ids, and weights under L2, decay into denormals, which CPUs are slow at.
 
-    The mode belongs to a thread, and is inherited by the threads that it starts.
+    The mode belongs to a thread. It is set on this one and on all its intra-op threads, which afterwards have
+    the mode that this one had.
     """
-    before = bool(torch.tensor(torch.finfo(torch.float32).tiny) / 2 == 0)
-    torch.set_flush_denormal(True)
+    before = sys.float_info.min / 2 == 0
+    _set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(before)
+        _set_flush_denormal(before)
+
+
+def _set_flush_denormal(flush: bool) -> None:
+    torch.set_flush_denormal(flush)
+    torch.ops.fastctr.share_float_mode()
 
 
 @dataclass(frozen=True)

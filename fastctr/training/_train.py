@@ -18,7 +18,7 @@ from ._files import save_tensors, write_json
 from ._folder import FORMAT, MANIFEST, WEIGHTS, Folder
 from ._loop import Loop
 from ._report import Console, draw_curves
-from ._runtime import World, flushing_denormals, joined, pick_device, require_extra
+from ._runtime import World, joined, pick_device, require_extra
 from ._task import Job, Source, Task, model_class, task_class
 
 
@@ -69,8 +69,6 @@ def train(
     job, folder = Job(family, settings, data, valid, test), Folder(out)
     kind, where = task_class(job.model), pick_device(settings.training.device)
     kind.check(job)
-    with flushing_denormals():
-        torch.ones(1 << 20)  # If torch's threads start here, they inherit the mode.
 
     with joined(where, settings.model.get("sparse", False)) as world, ExitStack() as stack:
         console = Console(quiet or world.rank > 0)
