@@ -70,10 +70,10 @@ struct Stack {
   }
 };
 
-Tensors forward(const Tensor& x, const Tensors& weights, const Tensors& biases, bool relu, bool split_half,
-                bool tf32) {
+Tensors forward(const Tensor& x, const Tensors& weights, const std::optional<Tensors>& biases, bool relu,
+                bool split_half, bool tf32) {
   Op op("cin", "x", x, tf32);
-  const Stack stack(op, x, weights, biases, relu, split_half);
+  const Stack stack(op, x, weights, biases.value_or(Tensors{}), relu, split_half);
   const Output result = op.output("BM");
   Input hidden;
   for (const Layer& layer : stack.layers) {
@@ -89,13 +89,14 @@ Tensors forward(const Tensor& x, const Tensors& weights, const Tensors& biases, 
   return op.outputs();
 }
 
-Tensors backward(const Tensor& grad, const Tensor& x, const Tensors& weights, const Tensors& biases,
-                 bool relu, bool split_half, bool tf32, const Tensors& saved, const Wanted& wanted) {
+Tensors backward(const Tensor& grad, const Tensor& x, const Tensors& weights,
+                 const std::optional<Tensors>& biases, bool relu, bool split_half, bool tf32,
+                 const Tensors& saved, const Wanted& wanted) {
   Op op("cin_backward", "x", x, tf32);
-  const Stack stack(op, x, weights, biases, relu, split_half);
+  const Stack stack(op, x, weights, biases.value_or(Tensors{}), relu, split_half);
   const size_t depth = weights.size();
   op.require_count("saved", saved.size(), relu ? depth : depth - 1);
-  op.require_count("wanted", wanted.size(), 1 + depth + biases.size());
+  op.require_count("wanted", wanted.size(), 1 + depth + (biases ? biases->size() : 0));
   const Input grad_result = op.input("grad", grad, "BM");
 
   std::vector<Input> maps(depth);
@@ -142,7 +143,7 @@ Tensors backward(const Tensor& grad, const Tensor& x, const Tensors& weights, co
 
 }  // namespace
 
-FASTCTR_REGISTER("cin", "Tensor x, Tensor[] weights, Tensor[] biases, bool relu, bool split_half, bool tf32",
+FASTCTR_REGISTER("cin", "Tensor x, Tensor[] weights, Tensor[]? biases, bool relu, bool split_half, bool tf32",
                  forward, backward)
 
 }  // namespace fastctr

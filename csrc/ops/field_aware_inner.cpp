@@ -15,6 +15,7 @@ namespace fastctr {
 namespace {
 
 using Optional = std::optional<Tensor>;
+using Slots = std::optional<std::vector<int64_t>>;
 
 const Tensor& first_of(const Tensors& tables) {
   if (tables.empty()) throw std::invalid_argument("field_aware_inner: table must not be an empty list");
@@ -36,7 +37,7 @@ struct Lookup {
   FieldAwareInner call;
 
   Lookup(Op& op, const Tensors& tables, bool packed, const Tensor& ids, const Optional& values,
-         const Optional& pairs, const std::vector<int64_t>& slots) {
+         const Optional& pairs, const Slots& slots) {
     int64_t row_stride;
     if (packed) {
       op.require_count("tables", tables.size(), 1);
@@ -52,9 +53,10 @@ struct Lookup {
     }
     if (tables[0].numel() == 0) op.fail("table must not be empty");
 
-    if (!slots.empty()) op.require_count("slots", slots.size(), op['F']);
+    const bool has_slots = slots && !slots->empty();
+    if (has_slots) op.require_count("slots", slots->size(), op['F']);
     for (int64_t i = 0; i < op['F']; ++i) {
-      const int64_t count = slots.empty() ? 1 : slots[i];
+      const int64_t count = has_slots ? (*slots)[i] : 1;
       if (count < 1) op.fail("slots must be at least 1 each, got " + std::to_string(count));
       starts.push_back(starts.back() + count);
     }
@@ -72,7 +74,7 @@ struct Lookup {
 };
 
 Tensors forward(const Tensors& tables, bool packed, const Tensor& ids, const Optional& values,
-                const Optional& pairs, const std::vector<int64_t>& slots, bool /*sparse*/) {
+                const Optional& pairs, const Slots& slots, bool /*sparse*/) {
   Op op("field_aware_inner", "table", first_of(tables));
   const Lookup lookup(op, tables, packed, ids, values, pairs, slots);
   op.run(FieldAwareInnerForward{lookup.call, op.output("BP")});
@@ -89,8 +91,8 @@ Tensors sort_lookups(const Tensor& ids) {
 }
 
 Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const Tensor& ids,
-                 const Optional& values, const Optional& pairs, const std::vector<int64_t>& slots,
-                 bool sparse, const Tensors& saved, const Wanted& wanted) {
+                 const Optional& values, const Optional& pairs, const Slots& slots, bool sparse,
+                 const Tensors& saved, const Wanted& wanted) {
   Op op("field_aware_inner_backward", "table", first_of(tables));
   op.require_count("saved", saved.size(), sparse ? 3 : 0);
   op.require_count("wanted", wanted.size(), tables.size() + 1 + values.has_value() + pairs.has_value());
@@ -127,7 +129,7 @@ Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const T
 
 FASTCTR_REGISTER(
     "field_aware_inner",
-    "Tensor[] tables, bool packed, Tensor ids, Tensor? values, Tensor? pairs, int[] slots, bool sparse",
+    "Tensor[] tables, bool packed, Tensor ids, Tensor? values, Tensor? pairs, int[]? slots, bool sparse",
     forward, backward)
 
 }  // namespace fastctr

@@ -5,6 +5,8 @@
 // order, and returns the wanted gradients alone. fastctr/ops/_dispatch.py relies on this. An op's
 // Python side may add to `saved`; its binding then says what.
 //
+// AOTInductor passes an empty list as None, so a forward's list that may be empty is optional in its schema.
+//
 // The bindings are compiled once for each backend. FASTCTR_KEY is its dispatch key, and the one library built
 // with FASTCTR_SCHEMAS defines the schemas.
 #pragma once

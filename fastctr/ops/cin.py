@@ -29,18 +29,18 @@ def cin(
     """
     if activation not in (None, "relu"):
         raise ValueError(f'cin: activation must be None or "relu", got {activation!r}')
-    biases = [] if biases is None else list(biases)
+    biases = None if biases is None else list(biases)
     return _op(x, list(weights), biases, activation == "relu", split_half, conv_tf32())
 
 
 def _reference(
-    x: Tensor, weights: list[Tensor], biases: list[Tensor], relu: bool, split_half: bool, tf32: bool
+    x: Tensor, weights: list[Tensor], biases: list[Tensor] | None, relu: bool, split_half: bool, tf32: bool
 ) -> Tensor:
     return reference.cin(x, weights, biases, "relu" if relu else None, split_half)
 
 
 def _shapes(
-    x: Tensor, weights: list[Tensor], biases: list[Tensor], relu: bool, split_half: bool, tf32: bool
+    x: Tensor, weights: list[Tensor], biases: list[Tensor] | None, relu: bool, split_half: bool, tf32: bool
 ) -> list[list[int]]:
     shapes = Shapes("cin", "x", x)
     shapes.check("x", x, "BFD")

@@ -36,7 +36,7 @@ def field_aware_inner(
     # The compiler has no sparse gradients, so the graph breaks here, as it must for a sparse nn.Embedding.
     op = torch.compiler.disable(_op.__call__) if sparse and torch.compiler.is_dynamo_compiling() else _op
     result = op(
-        tables, packed, _widen(ids), values, _widen(pairs), [] if slots is None else list(slots), sparse
+        tables, packed, _widen(ids), values, _widen(pairs), None if slots is None else list(slots), sparse
     )
     dtype = isinstance(result, Tensor) and result.dtype != torch.float64 and autocast_dtype(result)
     return result.to(dtype) if dtype else result
@@ -53,7 +53,7 @@ def _reference(
     ids: Tensor,
     values: Tensor | None,
     pairs: Tensor | None,
-    slots: list[int],
+    slots: list[int] | None,
     sparse: bool,
 ) -> Tensor:
     sparse = sparse and not transformed() and not torch.compiler.is_compiling()
@@ -68,7 +68,7 @@ def _shapes(
     ids: Tensor,
     values: Tensor | None,
     pairs: Tensor | None,
-    slots: list[int],
+    slots: list[int] | None,
     sparse: bool,
 ) -> list[list[int]]:
     shapes = Shapes("field_aware_inner", "table", tables[0])
@@ -83,7 +83,7 @@ def _shapes(
     fields = shapes.sizes["F"]
     if slots and len(slots) != fields:
         shapes.fail(f"slots must have {fields} entries, got {len(slots)}")
-    for count in slots:
+    for count in slots or ():
         if count < 1:
             shapes.fail(f"slots must be at least 1 each, got {count}")
     shapes.sizes |= {"S": sum(slots) if slots else fields, "T": 2}

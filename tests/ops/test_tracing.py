@@ -1,4 +1,4 @@
-"""torch.compile, torch.export, torch.fx and ONNX."""
+"""torch.compile, torch.export, AOTInductor, torch.fx and ONNX."""
 
 import io
 
@@ -26,9 +26,13 @@ def _fresh_compiler():
 class AllOps(torch.nn.Module):
     """Every op in one graph, so that a slow compiler starts once."""
 
-    def __init__(self, batch, dtype=torch.float64, device="cpu"):
+    def __init__(self, batch, dtype=torch.float64, device="cpu", every_option=False):
         super().__init__()
-        self.cases = [draw(row, configure(row, {"batch": batch}), dtype, device) for row in ROWS]
+        self.cases = [
+            draw(row, configure(row, {"batch": batch}, option), dtype, device)
+            for row in ROWS
+            for option in (row.options if every_option else row.options[-1:])
+        ]
         self.calls = [case.bind(case.row.op, list(case.inputs)) for case in self.cases]
 
     def forward(self, groups):
@@ -112,6 +116,15 @@ def test_inductor(device):
     with kernels_called() as names:
         module.check(compiled)
     assert names == KERNELS
+
+
+def test_aot_inductor(device, tmp_path):
+    """With every option, since it passes lists and optional arguments in a way of its own."""
+    module = AllOps(3, torch.float32, device, every_option=True)
+    program = torch.export.export(module, (module.inputs(),))
+    package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "ops.pt2"))
+    found = torch._inductor.aoti_load_package(package)(module.inputs())
+    torch.testing.assert_close(found, module(module.inputs()), rtol=0, atol=0)
 
 
 def test_one_compiled_graph_serves_every_batch(device):
