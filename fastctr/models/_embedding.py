@@ -10,10 +10,10 @@ from numbers import Integral
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from .. import ops
 from ..ops._dispatch import transformed
+from ..reference._lookup import lookup
 from ._field import Field
 from ._indices import WithIndices
 
@@ -40,7 +40,7 @@ class Table(nn.Embedding):
 
     def _scaled(self, rows: Tensor, values: Tensor | None) -> Tensor:
         """Each slot's value times its row, [B,slots,width]."""
-        e = functional.embedding(rows, self.weight, sparse=self._sparse_now())
+        e = lookup(self.weight, rows, self._sparse_now())
         return e if values is None else e * values.to(e.dtype).unsqueeze(2)
 
 

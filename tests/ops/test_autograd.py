@@ -2,6 +2,8 @@
 
 import gc
 import weakref
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -139,6 +141,20 @@ def test_gradient_penalty(device, row, config):
         return [*first, *torch.autograd.grad(energy(first), leaves)]
 
     same_through_op_and_reference(row, draw(row, config, device=device), penalised)
+
+
+@pytest.mark.parametrize("route", [nullcontext, use_reference])
+@each_option(TINY | {"batch": 0})
+def test_second_order_of_an_empty_batch_is_zero(device, row, config, route):
+    case = draw(row, config, device=device)
+    sparse = [{"sparse": True}] if row.name == "field_aware_inner" else []
+    for options in [{}, *sparse]:
+        leaves = case.leaves()
+        with route():
+            loss = energy(case.bind(partial(row.op, **options))(*leaves))
+        first = [grad.to_dense() for grad in torch.autograd.grad(loss, leaves, create_graph=True)]
+        second = [grad.to_dense() for grad in torch.autograd.grad(energy(first), leaves)]
+        torch.testing.assert_close(second, [torch.zeros_like(leaf) for leaf in leaves], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("create_graph", [False, True])

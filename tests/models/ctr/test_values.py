@@ -121,3 +121,12 @@ def test_a_step_holds_no_vector_for_each_pair(name, options, device):
     ids = torch.zeros(batch, fields, dtype=torch.int64, device=device)
     pair_vectors = batch * fields * (fields - 1) // 2 * width * 4
     assert peak_bytes(lambda: model(ids).sum().backward(), device) < pair_vectors / 2
+
+
+@every_model
+def test_second_order_of_an_empty_batch_is_zero(variant):
+    model = variant.scrambled()
+    parameters = list(model.parameters())
+    first = torch.autograd.grad(model(*variant.inputs(0)).square().sum(), parameters, create_graph=True)
+    second = torch.autograd.grad(sum(grad.square().sum() for grad in first), parameters)
+    torch.testing.assert_close(second, [torch.zeros_like(p) for p in parameters], rtol=0, atol=0)
