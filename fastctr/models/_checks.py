@@ -7,9 +7,13 @@ import torch
 from torch import Tensor
 
 
+def is_size(size: object, least: int = 1) -> bool:
+    return isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= least
+
+
 def require_sizes(owner: object, least: int = 1, /, **sizes: int) -> None:
     for name, size in sizes.items():
-        if not isinstance(size, int | Integral) or size < least:
+        if not is_size(size, least):
             raise ValueError(
                 f"{type(owner).__name__}: {name} must be an integer of at least {least}, got {size!r}"
             )

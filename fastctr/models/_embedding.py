@@ -6,7 +6,7 @@ the parameters of such a module, and from no others.
 
 from collections.abc import Sequence
 from itertools import groupby
-from numbers import Integral
+from numbers import Real
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from .. import ops
 from ..ops._dispatch import transformed
 from ..reference._lookup import lookup
+from ._checks import is_size
 from ._field import Field
 from ._indices import WithIndices
 
@@ -24,8 +25,10 @@ class Table(nn.Embedding):
     def __init__(
         self, fields: Sequence[Field], embed_dim: int, init_std: float, sparse: bool, vectors: int = 1
     ) -> None:
-        if not isinstance(embed_dim, int | Integral) or embed_dim < 1:
+        if not is_size(embed_dim):
             raise ValueError(f"embed_dim must be an integer of at least 1, got {embed_dim!r}")
+        if not isinstance(init_std, float | Real):
+            raise ValueError(f"init_std must be a number, got {init_std!r}")
         if not init_std >= 0:
             raise ValueError(f"init_std must not be negative, got {init_std}")
         self.embed_dim, self.init_std, self.slots = int(embed_dim), init_std, [f.slots for f in fields]

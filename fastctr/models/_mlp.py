@@ -1,10 +1,12 @@
 """The multi-layer perceptron of every model that has one."""
 
 from collections.abc import Sequence
-from numbers import Integral
 
 from torch import Tensor, nn
 from torch.nn import functional
+
+from ..nn._layer import require_rates
+from ._checks import is_size
 
 
 def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
@@ -17,7 +19,7 @@ def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
 
 
 def checked_sizes(hidden: Sequence[int]) -> tuple[int, ...]:
-    if not isinstance(hidden, Sequence) or not all(isinstance(n, int | Integral) and n > 0 for n in hidden):
+    if not isinstance(hidden, Sequence) or not all(map(is_size, hidden)):
         raise ValueError(f"hidden must be a sequence of positive sizes, got {hidden!r}")
     return tuple(map(int, hidden))
 
@@ -69,8 +71,7 @@ class MLP(nn.Module):
         norm_after_relu: bool = False,
     ) -> None:
         super().__init__()
-        if not 0 <= dropout <= 1:
-            raise ValueError(f"dropout must be from 0 to 1, got {dropout}")
+        require_rates(self, dropout=dropout)
         sizes = (in_features, *checked_sizes(hidden))
         self.in_features, self.out_features = in_features, sizes[-1]
         self.layers = nn.ModuleList(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ._layer import Device, parameter, require_positive, xavier_
+from ._layer import Device, parameter, positive_sizes, require_positive, xavier_
 
 
 class CINLayer(nn.Module):
@@ -53,9 +53,7 @@ class CIN(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        sizes = tuple(layer_sizes)
-        if not sizes or min(sizes) < 1:
-            raise ValueError(f"CIN: layer_sizes must be one or more positive sizes, got {sizes}")
+        sizes = positive_sizes(self, "layer_sizes", layer_sizes)
         if split_half and any(size % 2 for size in sizes[:-1]):
             raise ValueError(f"CIN: with split_half, all layer_sizes but the last must be even, got {sizes}")
         if activation not in (None, "relu"):

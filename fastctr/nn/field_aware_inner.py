@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ._layer import Device, parameter, require_positive
+from ._layer import Device, parameter, positive_sizes, require_positive
 
 
 class FieldAwareInner(nn.Module):
@@ -30,8 +30,8 @@ class FieldAwareInner(nn.Module):
         super().__init__()
         require_positive(self, num_embeddings=num_embeddings, num_fields=num_fields, embed_dim=embed_dim)
         self.num_embeddings, self.num_fields, self.embed_dim = num_embeddings, num_fields, embed_dim
-        self.sparse, self.slots = sparse, None if slots is None else tuple(slots)
-        if self.slots is not None and (len(self.slots) != num_fields or min(self.slots) < 1):
+        self.sparse, self.slots = sparse, None if slots is None else positive_sizes(self, "slots", slots)
+        if self.slots is not None and len(self.slots) != num_fields:
             raise ValueError(f"FieldAwareInner: slots must be {num_fields} positive counts, got {self.slots}")
         self.table = parameter(num_embeddings, num_fields, embed_dim, device=device, dtype=dtype)
         self._pairs = None if pairs is None else _checked(torch.as_tensor(pairs, device="cpu"), num_fields)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ._layer import Device, parameter, require_positive, xavier_
+from ._layer import Device, parameter, require_positive, require_rates, xavier_
 
 
 class PairwiseAttention(nn.Module):
@@ -21,8 +21,7 @@ class PairwiseAttention(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(self, embed_dim=embed_dim, attention_dim=attention_dim)
-        if not 0 <= dropout <= 1:
-            raise ValueError(f"PairwiseAttention: dropout must be from 0 to 1, got {dropout}")
+        require_rates(self, dropout=dropout)
         self.embed_dim, self.attention_dim, self.dropout = embed_dim, attention_dim, dropout
         self.weight = parameter(attention_dim, embed_dim, device=device, dtype=dtype)
         self.bias = parameter(attention_dim, device=device, dtype=dtype)

@@ -23,7 +23,7 @@ class PairwiseBilinear(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(self, num_fields=num_fields, embed_dim=embed_dim)
-        if kernel not in _RANKS:
+        if not isinstance(kernel, str) or kernel not in _RANKS:
             raise ValueError(
                 f'PairwiseBilinear: kernel must be "full", "diagonal" or "scalar", got {kernel!r}'
             )

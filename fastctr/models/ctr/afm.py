@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ...nn import PairwiseAttention
+from ...nn._layer import require_rates
 from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import linear
@@ -39,6 +40,7 @@ class AFM(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, min_fields=2)
+        require_rates(self, attention_dropout=attention_dropout, dropout=dropout)
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
         self.linear = LinearTerm(self.fields, sparse)
         self.attention = PairwiseAttention(embed_dim, attention_dim, attention_dropout)

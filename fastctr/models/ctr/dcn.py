@@ -33,8 +33,8 @@ class DCN(CTRModel):
     ) -> None:
         super().__init__(fields, num_dense)
         require_sizes(self, cross_layers=cross_layers)
-        width = len(self.fields) * embed_dim + num_dense
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        width = len(self.fields) * embed_dim + num_dense
         self.cross = Cross(width, cross_layers)
         self.mlp = MLP(width, hidden, dropout=dropout, batch_norm=batch_norm)
         self.head = linear(width + self.mlp.out_features, 1)

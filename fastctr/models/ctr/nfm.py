@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from ...nn import BiInteraction
+from ...nn._layer import require_rates
 from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, BatchNorm, linear
@@ -32,6 +33,7 @@ class NFM(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense, min_fields=2)
+        require_rates(self, interaction_dropout=interaction_dropout)
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
         self.linear = LinearTerm(self.fields, sparse)
         self.interaction = BiInteraction()

@@ -49,8 +49,8 @@ class PNN(CTRModel):
         if not checked_sizes(hidden):
             raise self._error("hidden must have at least one size, got none")
         count, width = len(self.fields), hidden[0]
-        flat = count * embed_dim + num_dense
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        flat = count * embed_dim + num_dense
         self.products = nn.ModuleDict(
             {name: _signal(name, count, embed_dim, kernel, width) for name in product.split("+")}
         )

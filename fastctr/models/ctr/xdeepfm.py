@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ...nn import CIN
+from ...nn._layer import positive_sizes
 from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
@@ -33,6 +34,7 @@ class XDeepFM(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
+        cin_sizes = positive_sizes(self, "cin_sizes", cin_sizes)
         self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
         self.linear = LinearTerm(self.fields, sparse)
         self.cin = CIN(len(self.fields), cin_sizes, cin_bias, cin_activation, cin_split_half)

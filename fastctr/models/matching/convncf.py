@@ -1,6 +1,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...nn._layer import require_rates
 from .._checks import require_sizes
 from .._indices import WithIndices
 from .._mlp import linear
@@ -34,6 +35,7 @@ class ConvNCF(MatchingModel, WithIndices):
         sparse: bool = False,
     ) -> None:
         require_sizes(self, embed_dim=embed_dim, channels=channels)
+        require_rates(self, dropout=dropout)
         if embed_dim < 2 or embed_dim & (embed_dim - 1):
             raise ValueError(f"ConvNCF: embed_dim must be a power of two, from 2, got {embed_dim}")
         super().__init__(num_users, num_items, "bpr", embed_dim, init_std, sparse)

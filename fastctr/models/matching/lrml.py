@@ -1,3 +1,5 @@
+from numbers import Real
+
 import torch
 from torch import Tensor, nn
 
@@ -31,8 +33,8 @@ class LRML(MatchingModel):
         sparse: bool = False,
     ) -> None:
         require_sizes(self, memory_size=memory_size)
-        if not margin >= 0:
-            raise ValueError(f"LRML: margin must be at least 0, got {margin}")
+        if not isinstance(margin, float | Real) or not margin >= 0:
+            raise ValueError(f"LRML: margin must be at least 0, got {margin!r}")
         super().__init__(num_users, num_items, "hinge", embed_dim, init_std, sparse)
         self.margin, self.share_relation = margin, share_relation
         self.keys = nn.Parameter(nn.init.xavier_uniform_(torch.empty(memory_size, embed_dim)))
