@@ -5,6 +5,8 @@ from typing import Any
 
 from ..training._config import read_config
 
+OUTPUT_FORMATS = ".csv or .tsv, compressed or not, or .parquet"
+
 
 def add_folder(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the folder that train wrote")

@@ -3,13 +3,15 @@
 import argparse
 
 from ..training import predict
-from ._options import add_data, add_device, add_folder, reading
+from ._options import OUTPUT_FORMATS, add_data, add_device, add_folder, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder(parser)
     add_data(parser)
-    parser.add_argument("--out", required=True, metavar="FILE", help="a CSV with a score for each row")
+    parser.add_argument(
+        "--out", required=True, metavar="FILE", help=f"a score for each row: {OUTPUT_FORMATS}"
+    )
     add_device(parser)
 
 

@@ -1,11 +1,12 @@
-"""List each user's best items under a trained matching model, as CSV."""
+"""List each user's best items under a trained matching model."""
 
 import argparse
 import sys
 
 from ..training import recommend
-from ..training._recommend import write_csv
-from ._options import add_device, add_folder, reading
+from ..training._output import delimited
+from ..training._recommend import as_columns
+from ._options import OUTPUT_FORMATS, add_device, add_folder, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-k", "--k", type=int, default=10, metavar="N", help="items for each user (default: 10)")
     add("--previous", nargs="+", action="extend", metavar="ID", help="for TransRec, each user's last item")
     add("--include-seen", action="store_true", help="also list the items that the user has chosen")
-    add("--out", metavar="FILE", help="default: standard output")
+    add("--out", metavar="FILE", help=f"{OUTPUT_FORMATS} (default: CSV on standard output)")
     add("--config", metavar="FILE", help="a TOML file whose [data] says how to read DATA")
     add_device(parser)
 
@@ -25,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
     options = {key: getattr(args, key) for key in ("data", "previous", "include_seen", "out", "device")}
     found = recommend(args.folder, args.user, args.k, **options, **reading(args))
     if args.out is None:
-        write_csv(found, sys.stdout)
+        sys.stdout.writelines(delimited(as_columns(found), ","))
     return 0

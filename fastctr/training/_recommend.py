@@ -1,12 +1,12 @@
 """`recommend`: each user's best items, from the folder of a matching model."""
 
-import csv
+# mypy: disable-error-code="import-untyped"
+
 import os
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
-from ._files import replacing
+from ._output import table_writer
 from ._task import Source
 from ._trained import load
 
@@ -42,16 +42,24 @@ def recommend(
         data: or a file or DataFrame, for the distinct users in its column. `reading` is as in `evaluate`.
         previous: for TransRec, the item that each user chose last. By default, the last that `train` read.
         include_seen: also list the items that the user has chosen, in any split.
-        out: a CSV file to write, with the columns user, rank, item and score.
+        out: a file to write, with the columns user, rank, item and score, in the format that its name says.
     """
     if data is not None and users is not None:
         raise ValueError("give the users or a file of them, not both")
-    if (
-        out is not None
-        and isinstance(data, str | os.PathLike)
-        and Path(data).resolve() == Path(out).resolve()
-    ):
-        raise ValueError(f"{out} is the data: name another file for the recommendations")
+    if out is not None:
+        with table_writer(out, data) as write:
+            found = recommend(
+                folder,
+                users,
+                k,
+                data=data,
+                previous=previous,
+                include_seen=include_seen,
+                device=device,
+                **reading,
+            )
+            write(as_columns(found))
+        return found
     trained = load(folder, device=device)
     from ._matching_trained import Recommender  # it needs the train extra, which `load` has asked for
 
@@ -64,16 +72,16 @@ def recommend(
         users = list(dict.fromkeys(trained._rows(data, reading).column("user")))
     elif reading:
         raise ValueError(f"with no file of users, there is nothing to read with {', '.join(reading)}")
-    found = trained.recommend(users, k, previous=previous, include_seen=include_seen)
-    if out is not None:
-        with replacing(Path(out)) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
-            write_csv(found, file)
-    return found
+    return trained.recommend(users, k, previous=previous, include_seen=include_seen)
 
 
-def write_csv(recommendations: Iterable[Recommendation], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["user", "rank", "item", "score"])
-    for user, items, scores in recommendations:
-        for rank, (item, score) in enumerate(zip(items, scores, strict=True), 1):
-            writer.writerow([user, rank, item, f"{score:.9g}"])
+def as_columns(recommendations: list[Recommendation]) -> dict[str, Any]:
+    """A row for each item. The columns have their types even if there are no rows."""
+    import pyarrow as pa
+
+    return {
+        "user": pa.array([each.user for each in recommendations for _ in each.items], pa.string()),
+        "rank": pa.array([n + 1 for each in recommendations for n in range(len(each.items))], pa.int64()),
+        "item": pa.array([item for each in recommendations for item in each.items], pa.string()),
+        "score": pa.array([score for each in recommendations for score in each.scores], pa.float64()),
+    }
