@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="the most to train (default: 100)")
     add("--config", metavar="FILE", help="a TOML file with any other settings")
     add_device(parser)
-    add("--overwrite", action="store_true", help="replace another model in DIR, once the new one is complete")
+    add("--overwrite", action="store_true", help="replace what DIR holds, once the new model is complete")
     add("--quiet", action="store_true", help="show no progress")
 
     add = parser.add_argument_group("columns").add_argument

@@ -114,7 +114,12 @@ class Pcrec:
 
 @dataclass(frozen=True)
 class Config:
-    """The tables. Those that are plain dicts are the task's to check, with `section` or `check_options`."""
+    """The tables. Those that are plain dicts are the task's to check, with `section` or `check_options`.
+
+    Attributes:
+        given: for each table, the keys that the user gave, with their values. No default is among them. It
+            has "pcrec" only if that table was given, and every other table even if it is empty.
+    """
 
     data: Data = field(default_factory=Data)
     training: Training = field(default_factory=Training)
@@ -122,6 +127,7 @@ class Config:
     model: dict[str, Any] = field(default_factory=dict)
     features: dict[str, Any] = field(default_factory=dict)
     matching: dict[str, Any] = field(default_factory=dict)
+    given: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if self.pcrec and self.training.online:
@@ -129,32 +135,33 @@ class Config:
 
     def tables(self) -> dict[str, Any]:
         """As plain values, which `read_config` takes back."""
-        return {name: table for name, table in dataclasses.asdict(self).items() if table is not None}
+        plain = dataclasses.asdict(self)
+        return {name: plain[name] for name in _TABLES if plain[name] is not None}
+
+
+_TABLES = [each.name for each in dataclasses.fields(Config) if each.name != "given"]
 
 
 def read_config(source: ConfigSource, base: ConfigSource = None, **overrides: Mapping[str, Any]) -> Config:
     """The config in a TOML file or a dict, over `base`. Each override's values win unless None."""
-    tables = _read_tables(source)
-    for name, table in _read_tables(base).items():
-        tables[name] = table | tables.get(name, {})
+    given: dict[str, Any] = {name: {} for name in _TABLES if name != "pcrec"} | _read_tables(source)
     for name, table in overrides.items():
-        tables.setdefault(name, {}).update({key: value for key, value in table.items() if value is not None})
-    tables = _plain(tables)
+        given.setdefault(name, {}).update({key: value for key, value in table.items() if value is not None})
+    tables = _plain(given | {name: table | given.get(name, {}) for name, table in _read_tables(base).items()})
     for name, kind in (("data", Data), ("training", Training), ("pcrec", Pcrec)):
         if name in tables:
             tables[name] = section(kind, tables[name], name)
-    return Config(**tables)
+    return Config(**tables, given=_plain(given))
 
 
 def _read_tables(source: ConfigSource) -> dict[str, Any]:
     """A copy of the tables, with only their names checked."""
     tables = {} if source is None else source if isinstance(source, Mapping) else _read_toml(source)
-    names = [f.name for f in dataclasses.fields(Config)]
     for name, table in tables.items():
         if not isinstance(table, Mapping):
-            raise ValueError(f"the config has {name} outside its tables, which are [{'], ['.join(names)}]")
-        if name not in names:
-            raise ValueError(f"the config has no table [{name}]: {suggestion(name, names)}")
+            raise ValueError(f"the config has {name} outside its tables, which are [{'], ['.join(_TABLES)}]")
+        if name not in _TABLES:
+            raise ValueError(f"the config has no table [{name}]: {suggestion(name, _TABLES)}")
     return {name: dict(table) for name, table in tables.items()}
 
 

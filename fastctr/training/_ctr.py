@@ -106,6 +106,10 @@ class CTRTask(Task):
         inputs = list(_named(next(self._data["train"].batches(1))))
         write_json(folder / "ctr.json", {"options": self._options, "inputs": inputs})
 
+    def release(self) -> None:
+        """Let go of the mapped rows, so that their files can be deleted."""
+        self._data.clear()
+
     @classmethod
     def restore(cls, model: type, config: Config, folder: Path) -> Trained:
         encoder, saved = Encoder.load(folder / "encoder"), read_json(folder / "ctr.json")
@@ -165,10 +169,12 @@ class _Scorer(nn.Module):
     def __init__(self, model: nn.Module, inputs: list[str], regression: bool) -> None:
         super().__init__()
         self.model, self.inputs, self.regression = model, inputs, regression
+        self.gives_probabilities = not regression
 
     def forward(self, ids: Tensor, second: Tensor | None = None, third: Tensor | None = None) -> Tensor:
         logits = self.model(**dict(zip(self.inputs, (ids, second, third), strict=False)))
-        return logits if self.regression else logits.sigmoid()
+        # onnxruntime's Sigmoid is an approximation, whose error is as large as a small score.
+        return logits if self.regression else 1 / (1 + torch.exp(-logits))
 
 
 def _splits(job: Job) -> dict[str, Table]:

@@ -4,18 +4,18 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from .. import __version__
 from ._config import ConfigSource, read_config
 from ._files import save_tensors, write_json
-from ._folder import FORMAT, MANIFEST, WEIGHTS, Folder
+from ._folder import WEIGHTS, Folder
 from ._loop import Loop
 from ._report import Console, draw_curves
 from ._runtime import World, joined, pick_device, require_extra
@@ -51,11 +51,11 @@ def train(
         user, item, time: the columns that a matching model reads.
         seed, epochs, device: as in the config's [training].
         config: a TOML file, or a dict of the same tables. The arguments above take precedence.
-        overwrite: replace another model in `out`, once the new one is complete.
+        overwrite: replace another model in `out`, or a damaged one, once the new one is complete.
         quiet: print nothing.
 
     Raises:
-        ValueError: for bad data or settings, or a folder that holds another model.
+        ValueError: for bad data or settings, or a folder that holds another model or a damaged file.
         FloatingPointError: if the loss or a score is not finite.
     """
     require_extra("duckdb", "matplotlib", "safetensors", "sklearn", "tqdm")
@@ -67,8 +67,8 @@ def train(
         training={"seed": seed, "epochs": epochs, "device": device},
     )
     job, folder = Job(family, settings, data, valid, test), Folder(out)
-    kind, where = task_class(job.model), pick_device(settings.training.device)
-    kind.check(job)
+    where = pick_device(settings.training.device)
+    task_class(family).check(job)
 
     with joined(where, settings.model.get("sparse", False)) as world, ExitStack() as stack:
         console = Console(quiet or world.rank > 0)
@@ -78,11 +78,43 @@ def train(
             console.say(f"{folder.path} already holds the model of these data and settings")
             results = manifest["metrics"]
         else:
-            world.lead(lambda: folder.start(identity, lambda path: kind.prepare(job, path, console.say)))
-            task = kind(job, folder.data, where)
-            trained, results = _fit(task, folder, world, console)
-            world.lead(lambda: folder.publish(lambda path: _write(path, task, trained, identity, results)))
+            with _dropping_locals_on_failure():
+                if not world.lead(lambda: folder.resume(identity, overwrite, console.say)):
+                    prepare = task_class(family).prepare
+                    world.lead(lambda: folder.start(identity, lambda path: prepare(job, path, console.say)))
+                results = _run(job, identity, folder, where, world, console)
+            world.gather(None)  # waits until no rank maps the data
         world.lead(lambda: _conclude(folder, identity, results))
+    return results
+
+
+@contextmanager
+def _dropping_locals_on_failure() -> Iterator[None]:
+    """A traceback keeps its frames' variables, and with them mappings of files that are about to go."""
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+def _run(
+    job: Job, identity: dict[str, Any], folder: Folder, device: torch.device, world: World, console: Console
+) -> dict[str, Any]:
+    """Train on the folder's data, publish the model, and let go of the data."""
+    task = task_class(job.model)(job, folder.data, device)
+    try:
+        model, results = _fit(task, folder, world, console)
+        manifest = {
+            "model": job.model.__name__,
+            "config": job.config.tables(),
+            "job": identity,
+            "metrics": results,
+        }
+        world.lead(lambda: folder.publish(manifest, lambda path: _write(path, task, model)))
+    finally:
+        if hasattr(task, "release"):
+            task.release()
     return results
 
 
@@ -129,15 +161,9 @@ def _online_results(task: Task, scored: list[torch.Tensor]) -> dict[str, Any]:
     return {"online": task.measure(torch.cat(scored)), "online_history": history}
 
 
-def _write(
-    path: Path, task: Task, model: nn.Module, identity: dict[str, Any], results: dict[str, Any]
-) -> None:
+def _write(path: Path, task: Task, model: nn.Module) -> None:
     task.save(path)
     save_tensors(path / WEIGHTS, model.state_dict())
-    manifest = {"format": FORMAT, "fastctr": __version__, "model": task.job.model.__name__}
-    write_json(
-        path / MANIFEST, manifest | {"config": task.job.config.tables(), "job": identity, "metrics": results}
-    )
 
 
 def _conclude(folder: Folder, identity: dict[str, Any], results: dict[str, Any]) -> None:
@@ -147,11 +173,12 @@ def _conclude(folder: Folder, identity: dict[str, Any], results: dict[str, Any])
 
 
 def _identity(job: Job) -> dict[str, Any]:
-    """All that makes two jobs the same, under names that a message can give."""
+    """All that makes two jobs the same, under names that a message can give. No default is part of it."""
     identity: dict[str, Any] = {"the model": job.model.__name__}
     for name, source in (("training", job.data), ("validation", job.valid), ("test", job.test)):
         identity[f"the {name} data"] = None if source is None else _digest(source)
-    for name, table in job.config.tables().items():
+    identity["[pcrec]"] = "pcrec" in job.config.given
+    for name, table in job.config.given.items():
         identity |= {f"[{name}] {key}": value for key, value in table.items() if key != "device"}
     return json.loads(json.dumps(identity))
 

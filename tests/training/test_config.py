@@ -19,6 +19,24 @@ def test_a_file_and_a_dict_agree_and_arguments_win(tmp_path):
     assert read_config(None).pcrec is None
 
 
+def test_given_holds_what_the_user_gave_and_no_default():
+    base = {"training": {"learning_rate": 0.5, "l2": 1}, "model": {"embed_dim": 2}}
+    source = {"training": {"l2": 0.0}, "features": {"ignore": ("id",)}}
+    config = read_config(source, base, training={"seed": np.int64(0), "epochs": None})
+    assert config.given == {
+        "data": {},
+        "training": {"l2": 0.0, "seed": 0},
+        "model": {},
+        "features": {"ignore": ["id"]},
+        "matching": {},
+    }
+    assert (config.training.learning_rate, config.training.l2, config.model) == (0.5, 0, {"embed_dim": 2})
+    assert read_config({"pcrec": {}}).given["pcrec"] == {}
+    assert "given" not in config.tables()
+    with pytest.raises(ValueError, match=r"no table \[given\]"):
+        read_config({"given": {}})
+
+
 @pytest.mark.parametrize("name", fastctr.models.__all__)
 def test_every_option_of_every_model_can_be_set(name):
     kind = getattr(fastctr.models, name)

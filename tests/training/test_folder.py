@@ -2,13 +2,18 @@
 
 import json
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
+from fastctr.models import FM
 from fastctr.training import _loop, load
+from fastctr.training._files import load_tree, save_tree
 from fastctr.training._folder import Folder
+from fastctr.training._task import task_class
 
 from .clicks import fit, rows, weights, write
 
@@ -126,6 +131,107 @@ def test_a_damaged_or_newer_folder_is_named_as_such(clicks, tmp_path):
     saved.write_bytes(saved.read_bytes()[:-8])
     with pytest.raises(ValueError, match=r"weights\.safetensors is damaged"):
         load(tmp_path / "out")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
-    with pytest.raises(ValueError, match=r"has format 2.*upgrade fastctr"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
+    with pytest.raises(ValueError, match=r"has format 3.*upgrade fastctr"):
         load(tmp_path / "out")
+
+
+def test_a_changed_default_never_makes_a_folder_differ(clicks, tmp_path, monkeypatch, capsys):
+    results = fit(clicks, tmp_path / "out")
+    interrupt(monkeypatch, 1, clicks, tmp_path / "cut")
+    monkeypatch.setattr(task_class(FM), "base_config", lambda model: {"training": {"patience": 9}})
+    assert fit(clicks, tmp_path / "out", quiet=False) == results
+    assert "already holds" in capsys.readouterr().err
+    assert fit(clicks, tmp_path / "cut", quiet=False) == results
+    assert "resuming after" in capsys.readouterr().err
+    with pytest.raises(ValueError, match=r"differs in \[pcrec\]: "):
+        fit(clicks, tmp_path / "out", pcrec={})
+
+
+def test_reporting_a_finished_model_keeps_the_run_that_is_to_replace_it(clicks, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    fit(clicks, out)
+    interrupt(monkeypatch, 1, clicks, out, overwrite=True, training={"epochs": 9})
+    fit(clicks, out)
+    assert Folder(out).checkpoint("main").exists()
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-2] ^= 1
+    path.write_bytes(content)
+
+
+def empty(path):
+    path.write_bytes(b"")
+
+
+def make_a_list(path):
+    path.write_text("[]")
+
+
+@pytest.mark.parametrize("spoil", [flip_a_bit, empty, make_a_list, Path.unlink])
+def test_each_damaged_file_of_a_model_is_named(spoil, clicks, tmp_path):
+    out = tmp_path / "out"
+    fit(clicks, out, "LR")
+    files = [path for path in (out / "model").rglob("*") if path.is_file()]
+    assert len(files) >= 4
+    for path in files:
+        content = path.read_bytes()
+        spoil(path)
+        with pytest.raises(ValueError, match=f"^{re.escape(str(path))} is damaged"):
+            load(out)
+        with pytest.raises(ValueError, match=f"{path.name} is damaged.*--overwrite"):
+            fit(clicks, out, "LR")
+        path.write_bytes(content)
+    spoil(out / "model/model.json")
+    fit(clicks, out, "LR", overwrite=True)
+    load(out)
+
+
+def test_an_edited_manifest_is_damaged_but_a_reformatted_one_is_not(clicks, tmp_path):
+    fit(clicks, tmp_path / "out", "LR")
+    path = tmp_path / "out/model/model.json"
+    manifest = json.loads(path.read_text())
+    path.write_text(json.dumps(manifest, sort_keys=True))
+    load(tmp_path / "out")
+    for key in manifest:
+        for edited in (manifest | {key: [1]}, {other: manifest[other] for other in manifest if other != key}):
+            path.write_text(json.dumps(edited))
+            with pytest.raises(ValueError, match=r"model\.json is damaged"):
+                load(tmp_path / "out")
+
+
+@pytest.mark.parametrize("spoil", [flip_a_bit, make_a_list])
+@pytest.mark.parametrize("pattern", ["main.safetensors", "job.json", "data/train/*"])
+def test_overwrite_gets_past_a_damaged_run(pattern, spoil, clicks, tmp_path, monkeypatch, capsys):
+    out = tmp_path / "out"
+    interrupt(monkeypatch, 1, clicks, out)
+    spoil(path := max((out / ".unfinished/run").glob(pattern)))
+    with pytest.raises(ValueError, match=f"{path.name} is damaged.*--overwrite"):
+        fit(clicks, out)
+    assert fit(clicks, out, overwrite=True, quiet=False) == fit(clicks, tmp_path / "whole")
+    assert f"starting afresh, since {path} is damaged" in capsys.readouterr().err
+
+
+def test_a_checkpoints_checksum_covers_its_numbers_and_tensors_of_any_layout(tmp_path):
+    path, table = tmp_path / "tree", torch.rand(3, 4)
+    tree = {"step": 17, 0: [table.T, table[1:2, 1], torch.tensor(2.0).bfloat16(), torch.zeros(0, 3)]}
+    save_tree(path, tree)
+    torch.testing.assert_close(load_tree(path), tree)
+    path.write_bytes(path.read_bytes().replace(b", 17]", b", 18]"))
+    with pytest.raises(ValueError, match="tree is damaged"):
+        load_tree(path)
+
+
+def test_overwrite_removes_the_earlier_models_onnx_data_but_not_another_programs_model(clicks, tmp_path):
+    out = tmp_path / "out"
+    fit(clicks, out, "LR")
+    for name in ("model.onnx", "model.onnx.data"):
+        (out / name).write_text("of the earlier model")
+    fit(clicks, out, overwrite=True)
+    assert {path.name for path in out.iterdir()} == {"model", "metrics.json"}
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/model.json").write_text('{"format": "layers-model"}')
+    with pytest.raises(ValueError, match="is not a fastctr model"):
+        fit(clicks, tmp_path, overwrite=True)
