@@ -11,43 +11,59 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ._files import sync
-from ._folder import Folder
+from ._files import check_writable, copy_permissions, remove, sync
+from ._folder import Folder, onnx_data
 from ._runtime import require_extra, seeded
 from ._task import Trained
 from ._trained import load
 
 _TOLERANCE = 1e-4
+_SMALLEST = 1e-30  # a probability below it is as good as 0
+_BATCHES = (1, 67)
 
 
 def export(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
     """Write the model as ONNX with a dynamic batch, to `out` or to `folder/model.onnx`. Returns the path.
 
     The graph takes encoded ids and gives `score`, as `predict` does. Weights past ONNX's limit of 2 GB go
-    into a second file beside it.
+    into a second file beside it, whose name adds ".data".
 
     Raises:
         ArithmeticError: if onnxruntime's scores differ from PyTorch's. Nothing is written then.
     """
     require_extra("onnx", "onnxruntime", "onnxscript")
     trained, path = load(folder, device="cpu"), Folder(folder).onnx if out is None else Path(out)
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a plain file: name a file to write")
+    check_writable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix=".partial.", dir=path.parent) as work,
-        seeded(torch.device("cpu"), 0),
-    ):
-        staged = Path(work) / path.name
-        _write(trained, staged)
-        _check(trained, staged)
+    staged = Path(tempfile.mkdtemp(prefix=".partial.", dir=path.parent)) / path.name
+    try:
+        with seeded(torch.device("cpu"), 0):
+            _write(trained, staged)
+            _check(trained, staged)
         sync(staged.parent)
-        for file in sorted(staged.parent.iterdir(), key=lambda file: file == staged):  # the graph goes last
-            os.replace(file, path.with_name(file.name))
+        _install(staged, path)
+    finally:
+        remove(staged.parent)
     return path
 
 
+def _install(staged: Path, path: Path) -> None:
+    """Move the graph and its data to `path`, with the permissions of the files that they replace."""
+    staged_data, data = onnx_data(staged), onnx_data(path)
+    has_data = staged_data.exists()
+    if path.exists():
+        copy_permissions(path, staged)
+    if has_data:
+        copy_permissions(data if data.exists() else staged, staged_data)
+        os.replace(staged_data, data)
+    os.replace(staged, path)
+    if not has_data and data.is_file():
+        remove(data)
+
+
 def _write(trained: Trained, path: Path) -> None:
+    from onnxscript import ir
+
     inputs, batch = trained._example(3), torch.export.Dim("batch")
     with _hushed(), torch.no_grad():
         program = torch.onnx.export(
@@ -60,20 +76,34 @@ def _write(trained: Trained, path: Path) -> None:
             verbose=False,
         )
     assert program is not None
+    # The exporter notes on each node where it came from, with the paths of the source files.
+    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
     program.save(path)
 
 
 def _check(trained: Trained, path: Path) -> None:
+    serving, batches = trained._serving(), [trained._example(rows) for rows in _BATCHES]
+    with torch.no_grad():
+        references = [serving(*inputs.values()).double().numpy() for inputs in batches]
+    largest = max(np.abs(expected).max() for expected in references)
+    for expected, found in zip(references, _onnxruntime_scores(path, batches), strict=True):
+        if getattr(serving, "gives_probabilities", False):
+            # A small probability's relative error is its logit's absolute one, which grows with the logit.
+            floored = np.maximum(expected, _SMALLEST)
+            scale = floored * np.maximum(1, -np.log(floored))
+        else:
+            scale = largest  # a score near 0 is a difference of larger terms, and has their error
+        if found.shape != expected.shape or not np.all(np.abs(found - expected) <= _TOLERANCE * scale):
+            raise ArithmeticError(f"onnxruntime's scores differ from PyTorch's at a batch of {len(expected)}")
+
+
+def _onnxruntime_scores(path: Path, batches: list[dict[str, torch.Tensor]]) -> list[np.ndarray]:
+    """The session, which maps the graph's data, ends with the call."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for rows in (1, 67):
-        inputs = trained._example(rows)
-        with torch.no_grad():
-            expected = trained._serving()(*inputs.values()).numpy()
-        (found,) = session.run(None, {each.name: inputs[each.name].numpy() for each in session.get_inputs()})
-        if found.shape != expected.shape or not np.allclose(found, expected, _TOLERANCE, _TOLERANCE):
-            raise ArithmeticError(f"onnxruntime's scores differ from PyTorch's at a batch of {rows}")
+    names = [each.name for each in session.get_inputs()]
+    return [session.run(None, {name: inputs[name].numpy() for name in names})[0] for inputs in batches]
 
 
 @contextmanager
