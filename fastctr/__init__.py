@@ -1,5 +1,8 @@
 """Fused kernels for the feature interactions of click-through-rate and recommender models."""
 
+from . import _startup  # noqa: F401  (before torch)
+
+# isort: split
 from . import models, nn, ops, reference
 from ._library import build_info
 from .integrations import accelerate, restore

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from . import _bench, _evaluate, _export, _predict, _recommend, _train
+from ._signals import run_interruptibly
 
 __all__ = ["main"]
 
@@ -20,18 +21,23 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command line and return its exit status: 0, 1 for a failed check, or 2 for bad input."""
+    """Run the command line and return its exit status.
+
+    That is 0, 1 for a failed check, 2 for bad input, 130 after Ctrl-C, or 143 after SIGTERM.
+    """
+    args = _parser().parse_args(argv)
+    try:
+        return run_interruptibly(lambda: _COMMANDS[args.command].run(args))
+    except (ValueError, OSError, ModuleNotFoundError, ArithmeticError) as error:
+        print(f"fastctr {args.command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1 if isinstance(error, ArithmeticError) else 2
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fastctr", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"fastctr {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = module.__doc__
         module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
-    args = parser.parse_args(argv)
-    try:
-        return _COMMANDS[args.command].run(args)
-    except (ValueError, OSError, ModuleNotFoundError, ArithmeticError) as error:
-        print(f"fastctr {args.command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 1 if isinstance(error, ArithmeticError) else 2
-    except KeyboardInterrupt:
-        return 130
+    return parser
