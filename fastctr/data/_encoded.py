@@ -2,7 +2,10 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +54,25 @@ class Encoded:
             else:
                 arrays[name] = np.empty(shape, DTYPES[name])  # an empty file cannot be mapped
         return cls(arrays, index["unknown"])
+
+    @classmethod
+    def _write(cls, folder: Path, widths: dict[str, int], parts: Iterator["Encoded"]) -> "Encoded":
+        """A file of raw rows for each array, and then the index."""
+        rows, unknown = 0, Counter[str]()
+        first = list(islice(parts, 1))  # rows that are refused at once leave the folder as it was
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (INDEX, *(f"{name}.bin" for name in DTYPES)):
+            (folder / name).unlink(missing_ok=True)  # truncating a file would break a mapping of it
+        with ExitStack() as stack:
+            files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in widths}
+            for part in chain(first, parts):
+                for name, array in part._arrays.items():
+                    files[name].write(array.data)
+                rows += len(part)
+                unknown.update(part.unknown)
+        index = {"rows": rows, "widths": widths, "unknown": unknown}
+        (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
+        return cls.open(folder)
 
     def __len__(self) -> int:
         return len(self._arrays["ids"])

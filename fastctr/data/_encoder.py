@@ -1,21 +1,30 @@
 """The fitted mapping from rows to a model's inputs, and its file."""
 
+import dataclasses
 import json
+import logging
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..models._field import Field, as_fields
-from ._encoded import Encoded
-from ._features import Features
-from ._fit import fit_columns, fit_sparse
-from ._kinds import BY_KIND, Dense, Feature, Sparse
-from ._label import Label
-from ._table import Table
-from ._write import write
+import numpy as np
 
-_FILE, _VERSION = "encoder.json", 1
+from ..models._field import as_fields
+from . import _format_1
+from ._arrow import in_threads
+from ._cells import canonical
+from ._encoded import DTYPES, Encoded
+from ._features import Features
+from ._fit import fit_features
+from ._kinds import BY_KIND, Feature, Sparse
+from ._label import Label
+from ._table import Rows, Table
+
+_FILE, _VERSION = "encoder.json", 2
+_CELLS = 1 << 23  # encoded at a time
+_log = logging.getLogger("fastctr.data")
 
 
 class Encoder:
@@ -30,9 +39,13 @@ class Encoder:
     def __init__(self, features: Sequence[Feature], label: Label, layout: dict[str, Any]) -> None:
         self._features, self._label = list(features), label
         self.label, self.layout = label.column, {**layout, "label": label.column}
-        embedded = [feature for feature in features if not isinstance(feature, Dense)]
-        self.fields = list(as_fields(Field(f.name, f.size, f.width) for f in embedded))
-        self.num_dense = len(features) - len(embedded)
+        self._spelling = _format_1.spelling_of(layout)
+        self.fields = list(as_fields(field for feature in features for field in feature.fields()))
+        self.num_dense = sum(feature.num_dense() for feature in features)
+        self._first_slots = np.cumsum([0, *(sum(field.slots for field in f.fields()) for f in features)])
+        slots, weighted = int(self._first_slots[-1]), any(feature.weighted() for feature in features)
+        widths = {"ids": slots, "values": slots * weighted, "dense": self.num_dense}
+        self._widths = {name: width for name, width in widths.items() if width}
 
     @classmethod
     def fit(
@@ -43,6 +56,7 @@ class Encoder:
         positive: str | float | None = None,
         features: Features | None = None,
         regression: bool = False,
+        mlp: bool = True,
     ) -> "Encoder":
         """Learn the kinds, vocabularies and scales from the training rows.
 
@@ -50,60 +64,59 @@ class Encoder:
             label: a column's name or position. By default it is `label`, or the first if there is no header.
             positive: the label that counts as 1, where labels are not 0/1, -1/1, true/false or yes/no
             regression: labels are real numbers
+            mlp: whether the model takes `dense`. If not, columns of vectors are embedded.
         """
-        features = features or Features()
+        table = table._without_empty_rows()
         if not len(table):
-            raise ValueError(f"{table._origin.name} has no rows")
-        with table._connect() as connection:
-            target = Label.fit(connection, table, label, positive, regression)
-            if table._sparse:
-                fitted = fit_sparse(connection, table, features)
-            else:
-                fitted = fit_columns(connection, table, target.column, features)
-        if all(isinstance(feature, Dense) for feature in fitted):
+            raise ValueError(f"{table._source} has no rows")
+        with table._locating():
+            target = Label.fit(table, label, positive, regression)
+            fitted = fit_features(table, target.column, features or Features(), mlp)
+        if not any(feature.fields() for feature in fitted):
             raise ValueError(
-                f"{table._origin.name} has no column to embed: each is the label, dense or ignored, as one "
+                f"{table._source} has no column to embed: each is the label, dense or ignored, as one "
                 "is by default if it differs in every row"
             )
         return cls(fitted, target, table.layout)
 
+    def sized_for(self, *tables: Table) -> "Encoder":
+        """A copy whose fields have just the slots that those rows fill, up to `max_slots`.
+
+        The ids stay, so a model of either's `fields` takes the other's `state_dict`.
+        """
+        if self._spelling is not canonical:  # other slots would sum in another order
+            return self
+        checked = [self._checked(table, labelled=False) for table in tables]
+        return Encoder([feature.sized_for(checked) for feature in self._features], self._label, self.layout)
+
     def encode(self, table: Table, folder: str | os.PathLike[str], *, labelled: bool = True) -> Encoded:
         """Write the table's rows to a folder as arrays, and map them. Columns are matched by name."""
-        sparse = isinstance(self._features[0], Sparse)
-        if (sparse or table._sparse) and table.layout["format"] != self.layout["format"]:
-            raise ValueError(
-                f"{table._origin.name} was read as {table.layout['format']}, but the training data was "
-                f"{self.layout['format']}"
-            )
-        write(table, Path(folder), self._features, self._label if labelled else None)
-        return Encoded.open(folder)
+        widths = self._widths | ({"labels": 1} if labelled else {})
+        return Encoded._write(Path(folder), widths, self._parts(table, labelled))
 
     def describe(self) -> str:
         """A line for each column and cross: its name, its kind and what was fitted."""
         label = self._label
         meaning = "a number" if label.regression else f"positive: {label.positive or '1, true or yes'}"
         lines = [(self.label, "label", meaning)] + [(f.name, f.kind, f.summary()) for f in self._features]
-        if not isinstance(self._features[0], Sparse):
-            used = {name for name, _, _ in lines}
-            lines += [
-                (name, "ignored", "give it a kind to use it")
-                for name in self.layout["columns"]
-                if name not in used
-            ]
+        used = {name for name, _, _ in lines}
+        lines += [
+            (name, "ignored", "give it a kind to use it")
+            for name in self.layout["columns"]
+            if name not in used
+        ]
         width = max(len(name) for name, _, _ in lines)
         return "\n".join(f"{name:{width}}  {kind:11}  {summary}".rstrip() for name, kind, summary in lines)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write encoder.json in the folder."""
-        content = {
-            "version": _VERSION,
-            "layout": self.layout,
-            "label": vars(self._label),
-            "features": [{"kind": feature.kind, **vars(feature)} for feature in self._features],
-        }
+        features = [{"kind": feature.kind, **_saved(feature)} for feature in self._features]
+        content = {"version": _VERSION, "layout": self.layout, "label": self._label, "features": features}
         Path(folder).mkdir(parents=True, exist_ok=True)
         partial = Path(folder, f"{_FILE}.partial")
-        partial.write_text(json.dumps(content, ensure_ascii=False, allow_nan=False), encoding="utf-8")
+        partial.write_text(
+            json.dumps(content, ensure_ascii=False, allow_nan=False, default=_saved), encoding="utf-8"
+        )
         partial.replace(Path(folder, _FILE))
 
     @classmethod
@@ -111,11 +124,72 @@ class Encoder:
         path = Path(folder, _FILE)
         try:
             content = json.loads(path.read_text(encoding="utf-8"))
+            content = _format_1.upgraded(content) if content["version"] == 1 else content
             if (version := content["version"]) == _VERSION:
-                features = [BY_KIND[saved.pop("kind")](**saved) for saved in content["features"]]
+                features = [BY_KIND[saved.pop("kind")].restore(saved) for saved in content["features"]]
                 return cls(features, Label(**content["label"]), content["layout"])
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is damaged: {error!r}") from error
         raise ValueError(
             f"{path} has format version {version}, and this fastctr reads {_VERSION}: upgrade it"
         )
+
+    def _vocabulary_slots(self) -> list[int]:
+        """The columns of `ids` in which 0 is the unknown id."""
+        firsts = self._first_slots.tolist()
+        return [
+            first + n for first, f in zip(firsts, self._features, strict=False) for n in f.vocabulary_slots()
+        ]
+
+    def _parts(self, table: Table, labelled: bool) -> Iterator[Encoded]:
+        """The rows, a stretch at a time and in memory."""
+        table, dropped = self._checked(table, labelled), Counter[str]()
+        with table._locating():
+            if labelled:
+                self._label.check(table)
+            for rows in table._rows(_CELLS // sum(self._widths.values()) + 1):
+                yield self._encoded(rows, labelled, dropped)
+        for name, count in (+dropped).items():
+            _log.warning(f"{table._source}: {count:,} values of {name!r} did not fit in its slots")
+
+    def _checked(self, table: Table, labelled: bool) -> Table:
+        if (isinstance(self._features[0], Sparse) or table._sparse) and table.layout["format"] != self.layout[
+            "format"
+        ]:
+            raise ValueError(
+                f"{table._source} was read as {table.layout['format']}, but the training data was "
+                f"{self.layout['format']}"
+            )
+        taken: dict[int, str] = {}
+        for name in [name for feature in self._features for name in feature.sources()] + [
+            self.label
+        ] * labelled:
+            if (other := taken.setdefault(table._position(name), name)) != name:
+                raise ValueError(f"{table._source} has one column where training had {other!r} and {name!r}")
+        return (table._without_empty_rows() if labelled else table)._spelled_by(self._spelling)
+
+    def _encoded(self, rows: Rows, labelled: bool, dropped: Counter[str]) -> Encoded:
+        blocks = in_threads(lambda feature: feature.encode(rows), self._features, len(rows))
+        # As [width, rows] at first, so that each feature writes to one stretch of memory.
+        arrays = {name: np.ones((width, len(rows)), DTYPES[name]) for name, width in self._widths.items()}
+        unknown, dense = Counter[str](), 0
+        for block, first in zip(blocks, self._first_slots, strict=False):
+            for name, start, found in (
+                ("ids", first, block.ids),
+                ("values", first, block.values),
+                ("dense", dense, block.dense),
+            ):
+                if found is not None:
+                    arrays[name][start : start + found.shape[1]] = found.T
+            dense += 0 if block.dense is None else block.dense.shape[1]
+            unknown.update(block.unknown)
+            dropped.update(block.dropped)
+        arrays = {name: np.ascontiguousarray(array.T) for name, array in arrays.items()}
+        if labelled:
+            texts, places = rows.cells(self.label)
+            arrays["labels"] = self._label.values(texts).astype(np.float32)[places]
+        return Encoded(arrays, +unknown)
+
+
+def _saved(part: Any) -> dict[str, Any]:
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}

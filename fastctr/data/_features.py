@@ -4,7 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-KINDS = ("categorical", "numeric", "bucketed", "dense", "multi", "ignore")
+KINDS = (
+    "categorical",
+    "integer",
+    "real",
+    "timestamp",
+    "vector",
+    "numeric",
+    "bucketed",
+    "dense",
+    "multi",
+    "ignore",
+)
+_MAX_SLOTS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +25,10 @@ class Features:
 
     Args:
         categorical: an id for each value
+        integer: an id for each value, and one for its quantile bucket
+        real: standardised and multiplied into one embedding, and an id for its quantile bucket
+        timestamp: ids for the value, its quantile bucket, its hour and its weekday
+        vector: lists of numbers of one length, standardised
         numeric: standardised, and multiplied into one embedding
         bucketed: an id for each floor(2 ln x), and for missing, negative and zero
         dense: standardised, and given to the MLP with no embedding
@@ -25,9 +41,14 @@ class Features:
         min_count: a value that is rarer than this in training gets the unknown id
         max_slots: the most values that a multi-valued field takes from one row
         missing: cells that mean "missing" in a column of numbers, such as -1
+        day_first: whether 01/02/2024 is in February, where the dates themselves do not tell
     """
 
     categorical: Sequence[str] = ()
+    integer: Sequence[str] = ()
+    real: Sequence[str] = ()
+    timestamp: Sequence[str] = ()
+    vector: Sequence[str] = ()
     numeric: Sequence[str] = ()
     bucketed: Sequence[str] = ()
     dense: Sequence[str] = ()
@@ -39,6 +60,7 @@ class Features:
     min_count: int = 2
     max_slots: int = 64
     missing: Sequence[str | int | float] = ()
+    day_first: bool | None = None
 
     def __post_init__(self) -> None:
         for kind in KINDS:
@@ -54,8 +76,10 @@ class Features:
         self._require("crosses", crosses, "a list of lists of two or more different columns")
         hashed = isinstance(self.hashed, Mapping) and all(map(_is_count, self.hashed.values()))
         self._require("hashed", hashed, "a number of buckets for each column, from 1 to 2^31 - 1")
-        for key in ("min_count", "max_slots"):
-            self._require(key, _is_count(getattr(self, key)), "an integer of at least 1")
+        self._require("min_count", _is_count(self.min_count), "an integer of at least 1")
+        slots = _is_count(self.max_slots) and self.max_slots <= _MAX_SLOTS
+        self._require("max_slots", slots, f"an integer from 1 to {_MAX_SLOTS:,}")
+        self._require("day_first", isinstance(self.day_first, bool | None), "true or false")
         self._require("missing", _is_list(self.missing, str | int | float), "a list of cells")
 
     def _require(self, key: str, holds: bool, wanted: str) -> None:

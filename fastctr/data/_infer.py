@@ -1,69 +1,64 @@
-"""A column's kind, from its name and the counts of its values in the training rows."""
+"""The kind of a column that the user did not name."""
 
 import re
 
-from ._sql import JOINT, Connection, row, text
-from ._table import Table
+import numpy as np
+import pyarrow.compute as pc
 
-_FEW = 20  # so few different integers are as well served by an id each
-_ID_WORDS = {"id", "uid", "user", "item", "cat", "category", "code", "zip", "key", "hash", "ip"}
-_QUANTITY_WORDS = {
-    "age",
-    "price",
-    "amount",
-    "count",
-    "cnt",
-    "num",
-    "income",
-    "duration",
-    "total",
-    "timestamp",
-}
-_WRITTEN = r"[-+]?(\d[\d.]*,\d[\d,.]*|\d{1,3}([\p{Zs}']\d{3})+([.,]\d+)?)"  # 1,5 or 1,234.5 or 1 234
+from ._arrow import matching
+from ._cells import CURRENCY, NUMBER, numbers
+from ._kinds import INFERRED
+from ._kinds.base import Column
+from ._kinds.integer import FEW
+
 _TYPED = {"token": "categorical", "token_seq": "multi", "float": "numeric"}  # RecBole's headers
+_INDEX = re.compile(r"index|level_\d|Unnamed: 0(\.\d)?|__index_level_\d__")  # as pandas names it
+_ROW_ID = re.compile(r"(?i:(.*[\W_])?(id|idx|row|rownum|no|nr|key))|.*[a-z]I[dD]")
+_GROUPED = r"\d[\d.]*,\d[\d,.]*|\d{1,3}(?:[\p{Zs}']\d{3})+(?:[.,]\d+)?"  # 1,5 or 1,234.5 or 1 234
 
 
-def infer(connection: Connection, table: Table, name: str) -> str:
-    """Reads `counts`: each cell, its `n` rows, its number `x`, and whether it is `absent` as a number."""
-    if ":" in name and (declared := _TYPED.get(name.rpartition(":")[2])):
+def infer(column: Column) -> str:
+    """Or "ignore"."""
+    if ":" in column.name and (declared := _TYPED.get(column.name.rpartition(":")[2])):
         return declared
-    # The index that pandas writes would give away the label of a file that was sorted by it.
-    unnamed = name == "c0" and table.layout.get("header") and "c1" not in table.columns
-    if unnamed or name in ("__index_level_0__", "Unnamed: 0"):
-        (integers,) = row(connection, "SELECT count_if(x = trunc(x)) FROM counts")
-        if integers and integers > len(table) / 4:  # after a concat, each comes a few times
-            return "ignore"
-    filled, distinct, numbers, lists, piped, written, codes, fractions, low, high = row(
-        connection,
-        rf"""SELECT sum(n), count(*), count(x), bool_or(contains(cell, {text(JOINT)})),
-            count_if(contains(cell, '|')),
-            count_if(x IS NULL AND regexp_full_match(cell, $1)),
-            bool_or(x IS NOT NULL AND regexp_full_match(cell, '0\d+|\d{{16,}}')),
-            bool_or(x <> trunc(x)), min(x), max(x)
-        FROM counts WHERE NOT absent""",
-        _WRITTEN,
-    )
-    if not distinct:
-        return "ignore" if row(connection, "SELECT count(*) FROM counts") == (1,) else "categorical"
-    if lists or piped > distinct / 4:
-        return "multi"
-    if written and written + numbers == distinct:
-        (example,) = row(connection, "SELECT min(cell) FROM counts WHERE x IS NULL AND NOT absent")
+    if not len(column.sample):
+        return "ignore" if len(column.texts) == 1 else "categorical"
+    _refuse_ambiguous_numbers(column)
+    kind = next((kind.kind for kind in INFERRED if kind.recognises(column)), "categorical")
+    return "ignore" if kind in ("integer", "categorical") and _numbers_the_rows(column) else kind
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    """Such a column would give away the label of a file that was sorted by it."""
+    table, rows = column.table, int(column.counts.sum())
+    unnamed = column.name == "c0" and table.layout.get("header") and "c1" not in table.columns
+    if (unnamed or _INDEX.fullmatch(column.name)) and len(column.sample_numbers):
+        return len(column.texts) > rows / 4  # after a concat, each number comes a few times
+    if len(column.texts) < rows or rows <= FEW:
+        return False
+    if not len(column.sample_numbers) or _ROW_ID.fullmatch(column.name):
+        return True
+    # A quantity with so many values at the smallest distance would also have had two that are equal.
+    gaps = np.diff(np.sort(column.numbers[~np.isnan(column.numbers)]))
+    return bool(np.count_nonzero(gaps == gaps.min()) >= FEW or np.nanmax(column.numbers) >= 1e15)
+
+
+def _refuse_ambiguous_numbers(column: Column) -> None:
+    texts, where = column.sample, f"{column.table._source}: column {column.name!r} holds"
+    otherwise = "or else give the column a kind, such as categorical"
+    plain = ~np.isnan(numbers(texts))
+    grouped = matching(texts, rf"[-+]?(?:{CURRENCY} ?)?(?:{_GROUPED})(?:\pZ?(?:{CURRENCY}|%))?")
+    if grouped.any() and (grouped | plain).mean() >= 0.9:
         raise ValueError(
-            f"{table._origin.name}: column {name!r} holds {example!r}. For a decimal comma, set decimal to "
-            '","; remove thousands separators; or else give the column a kind, such as categorical'
+            f'{where} {texts[int(grouped.argmax())].as_py()!r}. For a decimal comma, set decimal to ","; '
+            f"remove thousands separators; {otherwise}"
         )
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    # A stray word among numbers does not make them categories: it is reported when they are fitted.
-    if numbers >= 0.9 * distinct and not codes and (fractions or not _ID_WORDS.intersection(words[-1:])):
-        span = high - low
-        (near,) = row(connection, "SELECT sum(n) FROM counts WHERE x <= $1", low + span / 20)
-        long_tail = distinct > _FEW and near > filled / 2 and abs(low) < span / 20
-        gaps = distinct < 0.9 * (span + 1)  # ids are dealt out one after another
-        named = bool(_QUANTITY_WORDS.intersection(words))
-        if long_tail and (fractions or gaps or named):
-            return "bucketed"
-        scattered = distinct > filled / 2 and distinct < span / 2
-        if fractions or (distinct > _FEW and (named or scattered or low < -1)):
-            return "numeric"
-    return "ignore" if _FEW < distinct == len(table) else "categorical"
+    if plain.mean() >= 0.9:
+        marks = pc.extract_regex(texts.filter(plain), f"(?P<mark>{CURRENCY}|%)").drop_null().field("mark")
+        if len(marks := marks.unique().to_pylist()) > 1:
+            raise ValueError(
+                f"{where} numbers in {' and '.join(marks)}: convert them to one unit, {otherwise}"
+            )
+    measured = matching(texts, rf"{NUMBER}\pZ\pL{{1,7}}|\pL{{1,3}}[$\pZ]\d+\.\d+|\d+\.\d+\pL{{1,3}}")
+    if len(texts) > FEW and measured.mean() > 0.5 and (measured | plain | matching(texts, r"\d+\pL+")).all():
+        raise ValueError(f"{where} {texts[int(measured.argmax())].as_py()!r}: remove the unit, {otherwise}")

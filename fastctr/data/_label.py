@@ -2,65 +2,81 @@
 
 from dataclasses import dataclass
 
-from ._sql import FALSE, TRUE, Connection, cleaned, number, row, text
-from ._table import Table
+import numpy as np
+
+from ._arrow import Texts
+from ._cells import FALSE, TRUE, among, canonical_texts, numbers, plain_numbers
+from ._table import CellError, Table, folded
+
+_NEGATIVES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Label:
-    """With `positive`, that value is 1 and any other is 0. With `regression`, a label is its number."""
+    """With `positive`, that value is 1 and any other is 0. With `regression`, a label is its number.
+
+    Attributes:
+        negatives: with `positive`, the other values that training met, if they were few
+    """
 
     column: str
     positive: str | None
     regression: bool
+    negatives: list[str] | None = None
 
     @classmethod
-    def fit(
-        cls, connection: Connection, table: Table, key: str | int | None, positive: object, regression: bool
-    ) -> "Label":
-        if key is None and "label" not in table.columns and table.columns[0] != "c0":
+    def fit(cls, table: Table, key: str | int | None, positive: object, regression: bool) -> "Label":
+        named = "label" in map(folded, table.columns)
+        if key is None and not named and table.columns[0] != "c0":
             raise ValueError(f"name the label, one of the columns {', '.join(table.columns)}")
-        column = table._name(key if key is not None else "label" if "label" in table.columns else 0)
+        column = table._name(key if key is not None else "label" if named else 0)
         if table._sparse and column != "label":
             raise ValueError(f"a {table.layout['format']} row starts with its label, so name none")
-        if positive is not None:
-            if regression:
-                raise ValueError("a regression has no positive label")
-            (cell,) = row(connection, f"SELECT {cleaned('$1')}", str(positive).strip())
-        label = cls(column=column, positive=None if positive is None else cell or "", regression=regression)
-        label.check(connection, table)
-        if not regression:
-            c = table._cell(column)
-            ones, seen, zero, minus = row(
-                connection,
-                f"""SELECT bool_or({label.value(table)} = 1), list({c} ORDER BY {c})[:10],
-                    bool_or({number(c)} = 0), bool_or({number(c)} = -1)
-                FROM (SELECT DISTINCT {c} FROM rows)""",
-            )
-            where = f"{table._origin.name}: the label {column!r}"
-            if positive is not None and not ones:
-                raise ValueError(f"{where} is never {positive!r}. It holds {', '.join(seen)}")
-            if positive is None and zero and minus:
+        if positive is not None and regression:
+            raise ValueError("a regression has no positive label")
+        word = None if positive is None else canonical_texts([positive])[0]
+        label, texts = cls(column=column, positive=word, regression=regression), table._counts(column).texts
+        values = label.values(texts)
+        if word is None:
+            if not regression and {0, -1} <= set(plain_numbers(texts)):
+                where = f"{table._source}: the label {column!r}"
                 raise ValueError(f"{where} holds both -1 and 0: name the positive value, or mend the labels")
-        return label
+            return label
+        if not values.any():
+            raise label._never_positive(table, texts)
+        others = texts.filter(values == 0)
+        negatives = others.to_pylist() if len(others) <= _NEGATIVES else None
+        return cls(column=column, positive=word, regression=False, negatives=negatives)
 
-    def value(self, table: Table) -> str:
-        """SQL for the label, which is NULL where it cannot be read."""
-        c = table._cell(table._exactly(self.column))
-        if self.regression:
-            return f"CASE WHEN abs({number(c)}) < 3e38 THEN {number(c)} END"
-        if self.positive is not None:
-            return f"(lower({c}) = lower({text(self.positive)}))::INTEGER"
-        return f"""CASE WHEN {number(c)} = 1 THEN 1 WHEN {number(c)} IN (0, -1) THEN 0
-            WHEN lower({c}) IN {TRUE} THEN 1 WHEN lower({c}) IN {FALSE} THEN 0 END"""
-
-    def check(self, connection: Connection, table: Table) -> None:
-        unread = f"FROM rows WHERE ({self.value(table)}) IS NULL"
-        index, cell = row(connection, f"SELECT min(i), arg_min_null({table._cell(self.column)}, i) {unread}")
-        if index is None:
+    def check(self, table: Table) -> None:
+        """Labels that are spelt unlike those of training would all count as 0."""
+        if self.positive is None or not len(table):
             return
-        if cell is None:
-            raise table._error(index, f"the label {self.column!r} is empty")
-        wanted = "0/1, -1/1, true/false or yes/no: name the positive value, or ask for regression"
-        wanted = "a finite number" if self.regression else wanted
-        raise table._error(index, f"the label {self.column!r} is {cell!r}, which is not {wanted}")
+        texts = table._counts(self.column).texts
+        familiar = len(texts) == 1 if self.negatives is None else among(texts, self.negatives).all()
+        if not self.values(texts).any() and not familiar:
+            raise self._never_positive(table, texts)
+
+    def values(self, texts: Texts) -> np.ndarray:
+        if self.regression:
+            found = numbers(texts)
+            found[np.abs(found) >= 3e38] = np.nan
+        elif self.positive is not None:
+            found = np.where(among(texts, [""]), np.nan, among(texts, [self.positive]))
+        else:
+            x = plain_numbers(texts)
+            found = np.select(
+                [(x == 1) | among(texts, TRUE), (x == 0) | (x == -1) | among(texts, FALSE)], [1, 0], np.nan
+            )
+        if np.isnan(found).any():
+            cell = texts[int(np.isnan(found).argmax())].as_py()
+            wanted = "0/1, -1/1, true/false or yes/no: name the positive value, or ask for regression"
+            problem = f"is {cell!r}, which is not {'a finite number' if self.regression else wanted}"
+            raise CellError(self.column, cell, f"the label {self.column!r} {problem if cell else 'is empty'}")
+        return found
+
+    def _never_positive(self, table: Table, texts: Texts) -> ValueError:
+        seen = ", ".join(sorted(texts[:1000].to_pylist())[:10])
+        return ValueError(
+            f"{table._source}: the label {self.column!r} is never {self.positive!r}. It holds {seen}"
+        )

@@ -1,23 +1,30 @@
 """Choosing a source's reader, and naming its columns."""
 
-import os
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
-import numpy as np
+import pyarrow as pa
 
-from . import _csv, _libfm
-from ._sql import JOINT, Connection, cleaned, one_file, text
-from ._table import Origin, Staged, Table
-from ._text import check_whole
+from ._arrow import text
+from ._readers.delimited import read_delimited
+from ._readers.files import CODECS, File, files_of
+from ._readers.frames import read_frame
+from ._readers.libfm import read_libfm, sniff
+from ._readers.parquet import read_parquet
+from ._readers.part import FORMATS, Options, Part
+from ._store import Store
+from ._table import Table, folded
 
-_FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
-_DELIMITERS = "\t;,|"  # the least likely to stand inside a cell first
-_SUFFIXES = {f".{form}": form for form in _FORMATS} | {".tsv": "csv", ".pq": "parquet", ".ffm": "libffm"}
+_SUFFIXES = {f".{form}": form for form in FORMATS} | {".tsv": "csv", ".pq": "parquet", ".ffm": "libffm"}
+_REFUSED = {
+    "an Excel or OpenDocument workbook": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "an archive (zip, tar, 7z or xz)": (".zip", ".tar", ".tgz", ".7z", ".xz"),
+    "JSON or JSON Lines": (".json", ".jsonl", ".ndjson"),
+    "a Feather, ORC, Avro or pickle file": (".feather", ".arrow", ".orc", ".avro", ".pkl", ".pickle"),
+}
 
 
 def read(
@@ -30,167 +37,128 @@ def read(
     skip: int | None = None,
     quote: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    expect: Sequence[str] = (),
     like: Mapping[str, Any] | None = None,
 ) -> Table:
-    """Read a file or a pandas DataFrame. An option that is left out is inferred.
+    """Read files or rows in memory. An option that is left out is inferred.
 
     Args:
+        source: a file, a pattern, a folder or a list of such; a DataFrame of pandas or polars; an Arrow
+            table; a dict of columns; or a list of dicts
         format: "csv" (any delimiter), "tsv", "parquet", "libfm" or "libffm"
         header: whether a delimited file starts with the names of its columns
         columns: names for the columns, in order. Without these or a header they are c0, c1 and so on.
         skip: the number of lines above the table
         quote: the character that quotes a cell, or "" if none does
         decimal: "," if numbers are written as 1,5
+        encoding: of text that is not UTF-8, such as "cp1252" or "utf-16"
+        expect: names, such as the label's. A first row that holds one of them is a header.
         like: the `layout` of an earlier table or of an encoder. A file with no header takes its names,
-            less the label's if it is a column short, and its quote and decimal mark carry over.
+            less the label's if it is a column short, and its quote, decimal mark and encoding carry over.
     """
-    like = like or {}
-    _check(format, header, delimiter, columns, skip, quote, decimal)
-    staged = Staged()
-    with staged.connect() as connection:
-        if hasattr(source, "iloc"):
-            origin, found = Origin("the DataFrame"), _stage_frame(connection, staged, source)
-            names, layout = _names(origin, found, len(found), columns, like)
-            return Table(staged, names, {"format": "dataframe", **layout}, origin)
-
-        path = _existing(source)
-        form = format or _format(path, like, delimited=bool(delimiter or columns or header))
-        if form == "parquet":
-            origin, found = Origin(str(path)), _stage_parquet(connection, staged, path)
-            names, layout = _names(origin, found, len(found), columns, like)
-            return Table(staged, names, {"format": form, **layout}, origin)
-        check_whole(path)
-        if form in ("libfm", "libffm"):
-            _libfm.stage(connection, staged, path, form)
-            origin = Origin(str(path), partial(_libfm.place, path))
-            return Table(staged, list(_libfm.COLUMNS), {"format": form}, origin)
-
-        quotes_assumed, labelled = quote is None, like.get("header") is not False
-        quote = like.get("quote", '"') if quote is None else quote
-        decimal = decimal or like.get("decimal", ".")
-        delimiters = delimiter or ("\t" if form == "tsv" else like.get("delimiter", " ") + _DELIMITERS)
-        if quote and quote in delimiters:
-            raise ValueError(f"quote must not be a delimiter, got {quote!r}")
-        file, head = _csv.sniff(path, delimiters, quote, skip, header, labelled)
-        if header is None:
-            known = {*(columns or like.get("columns", ())), *like.get("renamed", ())}
-            named = 2 * len(known.intersection(head[0])) > len(head[0])
-            header = named or _csv.has_header(head, labelled)
-        file = file.with_header(head[0]) if header else file
-        origin = Origin(str(path), file.place)
-        names, layout = _names(origin, head[0] if header else None, file.width, columns, like)
-        file.stage(connection, staged, decimal, quotes_assumed)
-        layout |= {"header": header, "delimiter": file.delimiter, "quote": quote, "decimal": decimal}
-        return Table(staged, names, {"format": "csv", **layout}, origin)
+    options = Options(format, header, delimiter, columns, skip, quote, decimal, encoding, expect, like or {})
+    store, files = Store(), files_of(source)
+    if files is None:
+        if isinstance(source, list | tuple) and not source and like:
+            source = {name: [] for name in like["columns"]}
+        part = read_frame(source, options)
+        names, layout = _names(part, options)
+        _add(store, part, names, names, {})
+    else:
+        part = _read_file(files[0].path, options)
+        names, layout = _names(part, options)
+        everything = list(dict.fromkeys([*names, *files[0].partitions]))
+        _add(store, part, names, everything, files[0].partitions)
+        later = dataclasses.replace(options, like={**options.like, **layout, "columns": names})
+        for file in files[1:]:
+            _add_later(store, file, later, everything, files[0].path)
+        names = everything
+    store.flush()
+    return Table(store, names, layout, part.source if not files or len(files) == 1 else _summary(files))
 
 
-def _check(form: Any, header: Any, delimiter: Any, columns: Any, skip: Any, quote: Any, decimal: Any) -> None:
-    for name, value, holds, wanted in (
-        ("format", form, form in _FORMATS, "one of " + ", ".join(_FORMATS)),
-        ("header", header, isinstance(header, bool), "true or false"),
-        ("delimiter", delimiter, isinstance(delimiter, str) and len(delimiter) == 1, "one character"),
-        ("columns", columns, isinstance(columns, list | tuple), "a list of names"),
-        ("skip", skip, isinstance(skip, int) and skip >= 0, "a number of lines"),
-        ("quote", quote, isinstance(quote, str) and len(quote) <= 1, "one character or empty"),
-        ("decimal", decimal, decimal in (".", ","), "'.' or ','"),
-    ):
-        if value is not None and not holds:
-            raise ValueError(f"{name} must be {wanted}, got {value!r}")
+def _summary(files: list[File]) -> str:
+    return f"{files[0].path} with {len(files) - 1:,} more files"
 
 
-def _existing(source: Any) -> Path:
-    if not isinstance(source, str | os.PathLike):
-        raise ValueError(f"the data must be a path or a pandas DataFrame, got {type(source).__name__}")
-    path = Path(source)
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file {path}")
-    if not path.is_file():
-        raise ValueError(f"{path} is not a regular file")
-    return path
+def _add_later(store: Store, file: File, options: Options, wanted: list[str], first: Path) -> None:
+    part = _read_file(file.path, options)
+    own = _names(part, options)[0]
+    if sorted(own) != sorted(wanted):
+        spelled = {folded(name): name for name in wanted}
+        own = [name if name in spelled.values() else spelled.get(folded(name), name) for name in own]
+    if differing := {*own, *file.partitions} ^ set(wanted):
+        raise ValueError(
+            f"{file.path} and {first} differ in their columns: {', '.join(sorted(differing)[:20])}"
+        )
+    forms = {part.layout["format"], options.like["format"]}
+    if len(forms) > 1 and forms & {"libfm", "libffm"}:
+        raise ValueError(f"{file.path} and {first} cannot be read together, as {' and '.join(sorted(forms))}")
+    _add(store, part, own, wanted, file.partitions)
 
 
-def _format(path: Path, like: Mapping[str, Any], delimited: bool) -> str:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+def _add(store: Store, part: Part, own: list[str], wanted: list[str], partitions: dict[str, str]) -> None:
+    source, place = part.source, part.place
+    store.begin(lambda row: f"{source}, {place(row)}")
+    for batch in part.batches:
+        found = {key: pa.repeat(text(value), len(batch[0])) for key, value in partitions.items()}
+        found |= dict(zip(own, batch, strict=True))
+        store.add(pa.table([found[name] for name in wanted], wanted))
+
+
+def _read_file(path: Path, options: Options) -> Part:
+    form = options.format or _format(path, options)
+    if form == "parquet":
+        return read_parquet(path, options)
+    if form in ("libfm", "libffm"):
+        return read_libfm(path, form, options.encoding)
+    return read_delimited(path, options)
+
+
+def _format(path: Path, options: Options) -> str:
+    suffix = (path.with_suffix("") if path.suffix.lower() in CODECS else path).suffix.lower()
+    with path.open("rb") as file:
+        magic = file.read(4)
+    for kind, suffixes in _REFUSED.items():
+        if suffix in suffixes or (magic == b"PK\3\4" and ".zip" in suffixes):
+            raise ValueError(f"{path} is {kind}, which is not read: give its table as CSV or Parquet")
     if suffix in _SUFFIXES:
         return _SUFFIXES[suffix]
-    with path.open("rb") as file:
-        if file.read(4) == b"PAR1":
-            return "parquet"
-    if like.get("format") in ("csv", "libfm", "libffm"):
-        return like["format"]
-    return "csv" if delimited else _libfm.sniff(path) or "csv"
+    if magic == b"PAR1":
+        return "parquet"
+    if options.like.get("format") in ("csv", "libfm", "libffm"):
+        return options.like["format"]
+    delimited = options.delimiter or options.columns or options.header
+    return "csv" if delimited else sniff(path, options.encoding) or "csv"
 
 
-def _names(
-    origin: Origin, found: list[str] | None, width: int, given: Sequence[str] | None, like: Mapping[str, Any]
-) -> tuple[list[str], dict[str, Any]]:
-    """The columns' names, and for the layout, which of the source's own they replaced."""
+def _names(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
+    """The columns' names, and the layout, with those of the source's own names that they replaced."""
+    found, width, given, like = part.names, part.width, options.columns, options.like
+    if found and part.layout["format"] in ("libfm", "libffm"):
+        return found, part.layout
     if found == [str(n) for n in range(width)]:  # as pandas names bare columns
         found = None
     elif found and all(name.isdecimal() and f"c{name}" in like.get("columns", ()) for name in found):
         found = [f"c{name}" for name in found]  # some of those, or in another order
     own = [name.strip() or f"c{n}" for n, name in enumerate(found or [""] * width)]
-    names = [like.get("renamed", {}).get(name, name) for name in own]
+    renamed = {folded(old): new for old, new in like.get("renamed", {}).items()} | like.get("renamed", {})
+    names = [renamed.get(name, renamed.get(folded(name), name)) for name in own]
     # Names that an earlier table had are matched, in whatever order they come.
-    matched = found and given and list(given) == like.get("columns") and not set(names).isdisjoint(given)
+    matched = found and given and list(given) == like.get("columns")
+    matched = matched and not set(map(folded, names)).isdisjoint(map(folded, given or ()))
     expected = given or (None if found else like.get("columns"))
     if expected and not matched:
         unlabelled = [name for name in expected if name != like.get("label")]
         names = [str(name) for name in (unlabelled if len(unlabelled) == width else expected)]
         if len(names) != width:
             raise ValueError(
-                f"{origin.name} has {width} columns, but {len(names)} are expected: set columns to the names "
+                f"{part.source} has {width} columns, but {len(names)} are expected: set columns to the names "
                 f"of those that it has, from {', '.join(names[:50])}"
             )
     for name, count in Counter(names).items():
         if count > 1:
-            raise ValueError(f"{origin.name} has {count} columns named {name!r}: rename them, or set columns")
-    renamed = found and own != names and len(set(own)) == width
-    return names, {"renamed": dict(zip(own, names, strict=True))} if renamed else {}
-
-
-def _stage_frame(connection: Connection, staged: Staged, frame: Any) -> list[str]:
-    import pandas as pd
-
-    if frame.ndim != 2 or not frame.shape[1]:
-        raise ValueError("the DataFrame has no columns")
-    renamed = frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1)
-    for name, kind in renamed.dtypes.items():
-        # DuckDB lacks these types. For objects, it would guess one, and round long integers to doubles.
-        held = kind.categories.dtype if isinstance(kind, pd.CategoricalDtype) else kind
-        if kind == "object" or isinstance(held, pd.IntervalDtype | pd.PeriodDtype | pd.SparseDtype):
-            renamed[name] = renamed[name].astype(object).map(_as_text, na_action="ignore").astype("string")
-    connection.register("frame", renamed)
-    _stage_typed(connection, staged, "frame")
-    return [str(name) for name in frame.columns]
-
-
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim):
-        return "".join(f"{item}{JOINT}" for item in cell if item is not None)
-    return str(cell)
-
-
-def _stage_parquet(connection: Connection, staged: Staged, path: Path) -> list[str]:
-    try:
-        return _stage_typed(connection, staged, "read_parquet($1, hive_partitioning = false)", one_file(path))
-    except duckdb.Error as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
-
-
-def _stage_typed(connection: Connection, staged: Staged, source: str, *parameters: object) -> list[str]:
-    """Typed cells become the text that a CSV file would hold."""
-    described = connection.execute(f"DESCRIBE FROM {source}", parameters).fetchall()
-    texts = []
-    for n, (_, kind, *_) in enumerate(described):
-        cell = f"trim(s{n}::VARCHAR)"
-        if kind in ("FLOAT", "DOUBLE"):
-            whole = f"s{n} = trunc(s{n}) AND abs(s{n}) < 1e30"
-            cell = f"CASE WHEN {whole} THEN s{n}::HUGEINT::VARCHAR WHEN NOT isnan(s{n}) THEN {cell} END"
-        elif kind.endswith("]"):
-            cell = f"nullif(array_to_string(s{n}, {text(JOINT)}), '') || {text(JOINT)}"
-        texts.append(f"{cell} AS t{n}")
-    cells = ", ".join(f"{cleaned(f't{n}')} AS c{n}" for n in range(len(texts)))
-    source += f" AS given({', '.join(f's{n}' for n in range(len(texts)))})"
-    staged.write(connection, f"SELECT {cells} FROM (SELECT {', '.join(texts)} FROM {source})", *parameters)
-    return [name for name, *_ in described]
+            raise ValueError(f"{part.source} has {count} columns named {name!r}: rename them, or set columns")
+    replaced = found and own != names and len(set(own)) == width
+    return names, part.layout | ({"renamed": dict(zip(own, names, strict=True))} if replaced else {})

@@ -1,49 +1,100 @@
-"""Rows of cleaned text, kept in a temporary Parquet file."""
+"""Rows of text under named columns, and their splits."""
 
 import copy
 import difflib
-import shutil
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator
+import logging
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ._sql import Connection, connect, one_file, row
+from ._arrow import TEXT, Texts, as_numpy
+from ._cells import Spelling, canonical
+from ._store import Store
 
-_ROW_GROUP = 1 << 16
+_log = logging.getLogger("fastctr.data")
 
 
-class Staged:
-    """The temporary file, with columns c0, c1 and so on. It is deleted with its last table."""
+class Cells(NamedTuple):
+    """Some rows of a column: its texts, each used and seldom repeated, and each row's place among them."""
 
-    def __init__(self) -> None:
-        self.folder = tempfile.mkdtemp(prefix="fastctr-")
-        self.path = Path(self.folder, "rows.parquet")
-        self.kept = np.ones(0, bool)  # for each of its rows, whether it is data
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-        self._database = connect(self.folder)
+    texts: Texts
+    places: np.ndarray
 
-    def connect(self) -> Connection:
-        """Its temporary tables and views go when it is closed."""
-        return self._database.cursor().execute("SET enable_progress_bar = false")
+    @classmethod
+    def joined(cls, parts: Iterable["Cells"]) -> "Cells":
+        """With each text once."""
+        texts, places, first = [pa.array([], TEXT)], [np.zeros(0, np.intp)], 0
+        for part in parts:
+            texts.append(part.texts)
+            places.append(part.places + first)
+            first += len(part.texts)
+        distinct = pa.concat_arrays(texts).dictionary_encode()
+        return cls(distinct.dictionary, as_numpy(distinct.indices)[np.concatenate(places)])
 
-    def write(self, connection: Connection, query: str, *parameters: object) -> None:
-        options = f"FORMAT parquet, ROW_GROUP_SIZE {_ROW_GROUP}"
-        copy_to = f"COPY ({query}) TO ${len(parameters) + 1} ({options})"
-        self.kept = np.ones(row(connection, copy_to, *parameters, str(self.path)), bool)
+
+class Counts(NamedTuple):
+    """Distinct texts, in the order of their first rows, and the number of rows of each."""
+
+    texts: Texts
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Texts, rows: np.ndarray) -> "Counts":
+        distinct = texts.dictionary_encode()
+        return cls(distinct.dictionary, np.bincount(as_numpy(distinct.indices), rows).astype(np.int64))
+
+    @classmethod
+    def of_cells(cls, parts: Iterable[Cells]) -> "Counts":
+        return cls.merged([cls(texts, np.bincount(places, minlength=len(texts))) for texts, places in parts])
+
+    @classmethod
+    def merged(cls, parts: list["Counts"]) -> "Counts":
+        return cls.of(
+            pa.concat_arrays([part.texts for part in parts]), np.concatenate([part.rows for part in parts])
+        )
+
+
+class CellError(Exception):
+    """Its arguments are a column, a text in it, and the problem. `Table._locating` finds the line."""
 
 
 @dataclass(frozen=True)
-class Origin:
-    """For messages: the source's name, and where in it the row of a given index lies."""
+class Rows:
+    """The rows at `picked` of one of the store's batches."""
 
-    name: str
-    place: Callable[[int], str] = lambda index: f"row {index + 1}"
+    table: "Table"
+    batch: int
+    picked: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.picked)
+
+    def stored(self, name: str) -> pa.Array:
+        column = self.table._store.column(self.batch, self.table._position(name))
+        return column if len(column) == len(self) else column.take(self.picked)
+
+    def as_written(self, name: str) -> Cells:
+        column = self.stored(name)
+        places, used = as_numpy(column.indices).astype(np.intp), np.zeros(len(column.dictionary), bool)
+        used[places] = True
+        if used.all():
+            return Cells(column.dictionary, places)
+        return Cells(column.dictionary.filter(used), (used.cumsum() - 1)[places])
+
+    def cells(self, name: str) -> Cells:
+        texts, places = self.as_written(name)
+        return Cells(self.table._spelling(texts), places)
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 class Table:
@@ -54,15 +105,20 @@ class Table:
         layout: how they were read, as plain values that JSON can hold. `read(like=...)` takes it.
     """
 
-    def __init__(self, staged: Staged, columns: list[str], layout: dict[str, Any], origin: Origin) -> None:
+    def __init__(self, store: Store, columns: list[str], layout: dict[str, Any], source: str) -> None:
         self.columns, self.layout = columns, {**layout, "columns": list(columns)}
-        self._staged, self._origin, self._kept = staged, origin, staged.kept
+        self._store, self._source, self._kept = store, source, np.ones(store.starts[-1], bool)
+        self._positions = {name: n for n, name in enumerate(columns)}
+        self._alike: dict[str, list[int]] = {}
+        for n, name in enumerate(columns):
+            self._alike.setdefault(folded(name), []).append(n)
+        self._spelling: Spelling = canonical
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._kept))
 
     def __repr__(self) -> str:
-        return f"Table({self._origin.name}: {len(self):,} rows, {len(self.columns)} columns)"
+        return f"Table({self._source}: {len(self):,} rows, {len(self.columns)} columns)"
 
     def split(
         self, valid: float = 0.1, test: float = 0.1, *, seed: int = 0, ordered: bool = False
@@ -75,88 +131,93 @@ class Table:
             raise ValueError(f"valid and test must be at least 0 and sum to below 1, got {valid} and {test}")
         held = [max(1, round(share * len(self))) if share else 0 for share in (valid, test)]
         if sum(held) >= len(self):
-            raise ValueError(f"{self._origin.name} has {len(self)} rows, too few to split")
+            raise ValueError(f"{self._source} has {len(self)} rows, too few to split")
         owners = np.repeat(np.arange(3, dtype=np.int8), [len(self) - sum(held), *held])
         if not ordered:
             np.random.RandomState(seed % 2**32).shuffle(owners)  # NumPy never changes this stream
-        parts = copy.copy(self), copy.copy(self), copy.copy(self)
-        for owner, part in enumerate(parts):
-            part._kept = self._kept.copy()
-            part._kept[self._kept] = owners == owner
-        return parts
+        return self._where(owners == 0), self._where(owners == 1), self._where(owners == 2)
 
     def column(self, name: str | int) -> np.ndarray:
-        """A column's cleaned text, in row order, with "" for an empty cell."""
-        with self._connect() as connection:
-            query = f"SELECT coalesce({self._cell(name)}::VARCHAR, '') AS cell FROM rows"
-            return np.asarray(connection.execute(query).fetchnumpy()["cell"], dtype=object)
+        """A column's text in its one spelling, in row order, with "" for an empty cell."""
+        name = self._name(name)
+        if self._sparse and name != "label":
+            return np.array(
+                [str(row) for rows in self._rows() for row in rows.stored(name).to_pylist()], object
+            )
+        texts, places = Cells.joined(rows.cells(name) for rows in self._rows())
+        return as_numpy(texts)[places]
 
     @property
     def _sparse(self) -> bool:
         """Its second column is a list of (field, index, value)."""
         return self.layout["format"] in ("libfm", "libffm")
 
+    def _where(self, chosen: np.ndarray) -> "Table":
+        part = copy.copy(self)
+        part._kept = self._kept.copy()
+        part._kept[self._kept] = chosen
+        return part
+
+    def _spelled_by(self, spelling: Spelling) -> "Table":
+        table = copy.copy(self)
+        table._spelling = spelling
+        return table
+
+    def _without_empty_rows(self) -> "Table":
+        """A row of empty cells, as a spreadsheet leaves them, can be scored but not learned from."""
+        empty = np.concatenate(self._store.empty)[self._kept]
+        if not empty.any():
+            return self
+        _log.warning(self._error(int(empty.argmax()), f"skipped {empty.sum():,} empty rows, from here on"))
+        return self._where(~empty)
+
+    def _rows(self, most: int = 2**31) -> Iterator[Rows]:
+        for batch, (start, stop) in enumerate(pairwise(self._store.starts)):
+            picked = np.flatnonzero(self._kept[start:stop])
+            for first in range(0, len(picked), most):
+                yield Rows(self, batch, picked[first : first + most])
+
+    def _counts(self, name: str) -> Counts:
+        written = Counts.of_cells(rows.as_written(name) for rows in self._rows())
+        spelled = self._spelling(written.texts)
+        return written if spelled is written.texts else Counts.of(spelled, written.rows)
+
     def _name(self, key: str | int) -> str:
         """The column of this name, or of this name in a typed header (`age:float`), or at this position."""
-        if key in self.columns:
-            return str(key)
         key = str(key)
-        typed = [name for name in self.columns if name.rpartition(":")[0] == key]
-        if len(typed) == 1:
-            return typed[0]
-        if key not in self.columns and key.isdecimal() and int(key) < len(self.columns):
-            return self.columns[int(key)]
-        return self._exactly(key)
+        if key not in self._positions:
+            typed = [name for name in self.columns if name.rpartition(":")[0] == key]
+            if len(typed) == 1:
+                return typed[0]
+            if key.isdecimal() and int(key) < len(self.columns):
+                return self.columns[int(key)]
+        return self.columns[self._position(key)]
 
-    def _exactly(self, name: str) -> str:
-        if name in self.columns:
-            return name
-        lower = {column.lower(): column for column in self.columns}
-        close = difflib.get_close_matches(name.lower(), lower, n=1, cutoff=0.8)
-        hint = f" Did you mean {lower[close[0]]!r}?" if close else ""
+    def _position(self, name: str) -> int:
+        """Of the column of this name, in any letter case if only one has it."""
+        if name in self._positions:
+            return self._positions[name]
+        alike = self._alike.get(folded(name), [])
+        if len(alike) == 1:
+            return alike[0]
+        close = difflib.get_close_matches(folded(name), self._alike, n=1, cutoff=0.8)
+        meant = " or ".join(repr(self.columns[n]) for n in self._alike[close[0]]) if close else ""
+        hint = f" Did you mean {meant}?" if meant else ""
         if self.layout.get("header") is False:
             hint += " It was read as having no header: if it has one, set header to true."
         listed = ", ".join(self.columns[:50]) + (", ..." if len(self.columns) > 50 else "")
-        raise ValueError(f"{self._origin.name} has no column {name!r}.{hint} Its columns are: {listed}")
+        raise ValueError(f"{self._source} has no column {name!r}.{hint} Its columns are: {listed}")
 
-    def _cell(self, key: str | int) -> str:
-        """The column's name in SQL."""
-        return f"c{self.columns.index(self._name(key))}"
+    def _error(self, row: int, problem: str) -> ValueError:
+        return ValueError(f"{self._store.place(int(np.flatnonzero(self._kept)[row]))}: {problem}")
 
     @contextmanager
-    def _connect(self) -> Iterator[Connection]:
-        """With the view `rows`: this table's cells, and `i`, each row's index in the source."""
-        with self._staged.connect() as connection:
-            connection.execute("SET VARIABLE path = $1", [one_file(self._staged.path)])
-            connection.execute(
-                f"CREATE TEMP VIEW rows AS {self._select(connection, 'kept', 0, len(self._kept))}"
-            )
-            yield connection
-
-    def _chunks(self, connection: Connection) -> Iterator[tuple[int, np.ndarray]]:
-        """Fills the table `chunk` with some of `rows` at a time. Gives where they start, and their mask."""
-        start, count = 0, 0
-        for first in range(0, len(self._kept), _ROW_GROUP):
-            stop = min(first + _ROW_GROUP, len(self._kept))
-            count += int(np.count_nonzero(self._kept[first:stop]))
-            if count > 2 * _ROW_GROUP or (count and stop == len(self._kept)):
-                connection.execute("DROP TABLE IF EXISTS chunk")
-                connection.execute(
-                    f"CREATE TEMP TABLE chunk AS {self._select(connection, 'part', start, stop)}"
-                )
-                yield start, self._kept[start:stop]
-                start, count = stop, 0
-
-    def _select(self, connection: Connection, mask: str, start: int, stop: int) -> str:
-        """A query for this table's rows in a range of the source. It reads the variable named `mask`."""
-        query = f"""SELECT file_row_number AS i, *
-            FROM read_parquet(getvariable('path'), file_row_number = true, hive_partitioning = false)
-            WHERE file_row_number >= {start} AND file_row_number < {stop}"""
-        if (kept := self._kept[start:stop]).all():
-            return query
-        connection.execute(f"SET VARIABLE {mask} = $1::BLOB::BIT", [np.packbits(kept).tobytes()])
-        bit = f"greatest(0, least(file_row_number - {start}, {len(kept) - 1}))"  # filters run in any order
-        return f"{query} AND get_bit(getvariable('{mask}'), {bit}::INTEGER) = 1"
-
-    def _error(self, index: int, problem: str) -> ValueError:
-        return ValueError(f"{self._origin.name}, {self._origin.place(index)}: {problem}")
+    def _locating(self) -> Iterator[None]:
+        """Turns a CellError into a ValueError that names the first row with that cell."""
+        try:
+            yield
+        except CellError as error:
+            name, cell, problem = error.args
+            parts = (rows.cells(name) for rows in self._rows())
+            found = np.concatenate([as_numpy(pc.equal(texts, cell))[places] for texts, places in parts])
+            raise self._error(int(found.argmax()), problem) from None

@@ -37,6 +37,7 @@ class Data:
     skip: int | None = None
     quote: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
     split: Literal["random", "ordered"] | None = None
     valid_fraction: float = 0.1
     test_fraction: float = 0.1
@@ -46,8 +47,14 @@ class Data:
 
     def reading(self) -> dict[str, Any]:
         """The keywords of `fastctr.data.read` that are set."""
-        keys = ("format", "header", "delimiter", "columns", "skip", "quote", "decimal")
+        keys = ("format", "header", "delimiter", "columns", "skip", "quote", "decimal", "encoding")
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    def names(self) -> list[str]:
+        """The columns that are given by name, and so tell a header."""
+        return [
+            key for key in (self.label, self.user, self.item) if isinstance(key, str) and not key.isdecimal()
+        ]
 
     def reading_like(self, layout: dict[str, Any]) -> dict[str, Any]:
         """Those for a later file. Names that replaced a header's replace its too."""
@@ -64,15 +71,18 @@ class Training:
     batch_size: int | None = None
     optimizer: Literal["adam", "adagrad", "sgd"] = "adam"
     learning_rate: float = 1e-3
+    table_learning_rate: float | None = None
     l1: float = 0.0
     l2: float = 0.0
     network_l1: float = 0.0
     network_l2: float = 0.0
     clip_norm: float | None = None
     monitor: str | None = None
+    validations: int = 1
     patience: int = 5
     min_delta: float = 0.0
     plateau_factor: float = 1.0
+    unknown_rate: float | None = None
     online: bool = False
     pretrain_epochs: int = 0
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
@@ -81,9 +91,10 @@ class Training:
 
     def __post_init__(self) -> None:
         for wanted, holds, keys in (
-            ("at least 1", lambda x: x >= 1, "epochs batch_size patience checkpoint_steps"),
+            ("at least 1", lambda x: x >= 1, "epochs batch_size validations patience checkpoint_steps"),
             ("at least 0", lambda x: x >= 0, "seed pretrain_epochs l1 l2 network_l1 network_l2 min_delta"),
-            ("above 0", lambda x: x > 0, "learning_rate clip_norm"),
+            ("above 0", lambda x: x > 0, "learning_rate table_learning_rate clip_norm"),
+            ("at least 0 and below 1", lambda x: 0 <= x < 1, "unknown_rate"),
             ("above 0 and at most 1", lambda x: 0 < x <= 1, "plateau_factor"),
         ):
             require(self, "training", wanted, holds, keys)
@@ -130,6 +141,10 @@ class Config:
     given: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
+        if (self.pcrec or self.training.online) and self.training.validations > 1:
+            raise ValueError(
+                "[training] validations must be 1 with [pcrec] or online, which go by whole epochs"
+            )
         if self.pcrec and self.training.online:
             raise ValueError("[pcrec] merges after each epoch, so it does not go with [training] online")
 

@@ -13,6 +13,8 @@ from ._lazy_adam import LazyAdam
 from ._runtime import World
 from ._task import Batch, Task
 
+_ACCUMULATOR = 10.0  # Adagrad's first sum of squared gradients
+
 
 class _Objective(nn.Module):
     """The task's loss as a `forward`, which is what DistributedDataParallel watches."""
@@ -36,7 +38,14 @@ class Learner:
         # Only the steps that change a sparse gradient need each row just once: the optimisers do not.
         changed = settings.l1 or settings.l2 or settings.clip_norm or settings.precision == "float16"
         self._coalesced = self._tables if sparse and changed else []
-        self._optimizer = _optimizer(settings.optimizer, self._parameters, rate, sparse)
+        if settings.table_learning_rate is None:
+            self._optimizers = [_optimizer(settings.optimizer, self._parameters, rate, sparse)]
+        else:
+            others = [parameter for parameter in self._parameters if parameter not in tables]
+            table_rate = settings.table_learning_rate * rate / settings.learning_rate
+            batch_size = settings.batch_size or default_batch_size(task.num_samples)
+            self._optimizers = [_optimizer(settings.optimizer, others, rate, False)] if others else []
+            self._optimizers.append(_table_optimizer(self._tables, table_rate, batch_size))
         self._dtype = getattr(torch, settings.precision)
         self._scaler = torch.amp.GradScaler(task.device.type, enabled=self._dtype == torch.float16)
         self._objective: nn.Module = _Objective(task, model)
@@ -46,16 +55,18 @@ class Learner:
 
     @property
     def rate(self) -> float:
-        return self._optimizer.param_groups[0]["lr"]
+        return self._optimizers[0].param_groups[0]["lr"]
 
     def scale_rate(self, factor: float) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] *= factor
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] *= factor
 
     def step(self, batch: Batch, weight: float) -> Tensor:
         """Learn from `weight` times the batch's mean loss, which is returned, without the penalties."""
         settings = self._settings
-        self._optimizer.zero_grad()
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
         if self._dtype == torch.float32:
             loss = self._objective(*batch)
         else:
@@ -67,12 +78,14 @@ class Learner:
         with torch.no_grad():
             for table in self._coalesced:
                 table.grad = table.grad.coalesce()
-            self._scaler.unscale_(self._optimizer)
+            for optimizer in self._optimizers:
+                self._scaler.unscale_(optimizer)
             penalise(self._tables, settings.l1, settings.l2)
             penalise(self._weights, settings.network_l1, settings.network_l2)
             if settings.clip_norm is not None:
                 clip(self._parameters, settings.clip_norm)
-        self._scaler.step(self._optimizer)
+        for optimizer in self._optimizers:
+            self._scaler.step(optimizer)
         self._scaler.update()
         self.task.after_step(self.model)
         return loss.detach() if weight else loss.new_zeros(())  # the mean of no samples is NaN
@@ -85,7 +98,18 @@ class Learner:
             part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self.model, "optimizer": self._optimizer, "scaler": self._scaler}
+        optimizers = {f"optimizer {n}": optimizer for n, optimizer in enumerate(self._optimizers)}
+        return {"model": self.model, "scaler": self._scaler, **optimizers}
+
+
+def default_batch_size(samples: int) -> int:
+    """The greatest power of two from 256 to 4096 that leaves an epoch 256 steps."""
+    return next((size for size in (4096, 2048, 1024, 512) if samples >= 256 * size), 256)
+
+
+def _table_optimizer(tables: list[Tensor], rate: float, batch_size: int) -> torch.optim.Optimizer:
+    """Adagrad on the summed loss. An id's first steps are small, so a rare one is not learned by heart."""
+    return torch.optim.Adagrad(tables, rate, initial_accumulator_value=_ACCUMULATOR / batch_size**2)
 
 
 def _optimizer(name: str, parameters: list[Tensor], rate: float, sparse: bool) -> torch.optim.Optimizer:

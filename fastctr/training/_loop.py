@@ -1,10 +1,11 @@
 """The training loop: epochs, validation, early stopping, PCRec and checkpoints.
 
-An epoch is cut into stretches of `checkpoint_steps` batches. Each stretch seeds torch afresh from its place
-in the run, and each epoch's order has a seed of its own. So a checkpoint needs no random state, and a resumed
-run draws what an unbroken one would.
+An epoch is cut into stretches at each checkpoint and each validation. Each stretch seeds torch afresh from
+its place in the run, and each epoch's order has a seed of its own. So a checkpoint needs no random state, and
+a resumed run draws what an unbroken one would.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 from ._config import Pcrec, Training, suggestion
 from ._files import load_tree, save_tree
-from ._learner import Learner
+from ._learner import Learner, default_batch_size
 from ._report import Console, spelled
 from ._runtime import World, derived_seed, flushing_denormals, moved, seeded
 from ._task import Batch, Metrics, Task
@@ -26,6 +27,7 @@ from ._task import Batch, Metrics, Task
 _WINDOW = 64  # steps between looks at the loss, each of which waits for the device
 _ONLINE_POINTS = 20  # on the curve of an online pass
 _BUILD, _ORDER, _STEPS = range(3)  # the random streams
+_log = logging.getLogger("fastctr")
 
 
 @dataclass
@@ -34,18 +36,15 @@ class Progress:
 
     epoch: int = 0  # epochs done
     step: int = 0  # batches done in the next one
-    loss_sum: float = 0.0  # over those batches' samples
+    loss_sum: float = 0.0  # over the samples since the last validation
+    samples: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     monitor: str | None = None
-    best_epoch: int = 0
+    best_epoch: float = 0
+    since_best: int = 0  # validations
     best_merit: float | None = None
     best_weights: dict[str, Tensor] | None = None
     scored: list[Tensor] = field(default_factory=list)  # by the online pass, a tensor a stretch
-
-
-def default_batch_size(samples: int) -> int:
-    """The greatest power of two from 256 to 4096 that leaves an epoch 256 steps."""
-    return next((size for size in (4096, 2048, 1024, 512) if samples >= 256 * size), 256)
 
 
 class Loop:
@@ -66,6 +65,11 @@ class Loop:
         self.batch_size = settings.batch_size or default_batch_size(task.num_samples)
         self._steps = math.ceil(task.num_samples / self.batch_size)
         self._stretch = settings.checkpoint_steps
+        validations = settings.validations if "valid" in task.splits else 1
+        # For each step after which it validates, the share of the epoch that is done.
+        self._validated = {
+            math.ceil(self._steps * n / validations): n / validations for n in range(1, validations + 1)
+        }
         if settings.online:
             self._stretch = min(self._stretch, math.ceil(self._steps / _ONLINE_POINTS))
         self.learners, self.progress = [], Progress()
@@ -81,15 +85,24 @@ class Loop:
         if self._world.lead(self._checkpoint.exists):
             self._resume()
         while not self._finished():
-            started = time.perf_counter()
             self._train_epoch()
-            if self._pcrec:
-                self._pcrec.rule().apply(*(learner.model for learner in self.learners))
-            self._end_epoch(started)
-            self._save()
         if self.progress.best_weights is not None:
             self.model.load_state_dict(self.progress.best_weights)
         return self.model.eval()
+
+    def keep_best_or_constant(self) -> Any:
+        """After `run`. The constant model is epoch 0, and takes the place of one that has a higher loss."""
+        progress = self.progress
+        baseline = progress.history[-1].get("valid", {}).get(f"baseline_{progress.monitor}")
+        if baseline is not None and progress.best_merit is not None and -progress.best_merit > baseline:
+            with seeded(self._task.device, 0):
+                self.model.load_state_dict(self._task.constant())
+            progress.best_epoch = 0
+            if self._world.rank == 0:
+                _log.warning(
+                    "no epoch beat a constant on the validation rows, so every row gets the same score"
+                )
+        return self.model
 
     def evaluate(self, split: str) -> Metrics:
         self.model.eval()
@@ -99,24 +112,36 @@ class Loop:
     def _finished(self) -> bool:
         done, settings = self.progress.epoch, self._settings
         epochs = 1 if settings.online else settings.epochs
-        return done >= epochs or done - self.progress.best_epoch >= settings.patience
+        return done >= epochs or self.progress.since_best >= settings.patience
 
     def _train_epoch(self) -> None:
         progress, seed = self.progress, self._settings.seed
         streams = [islice(self._batches(peer), progress.step, None) for peer in range(len(self.learners))]
-        peers = len(streams)
-        with self._console.bar(
-            f"epoch {progress.epoch + 1}", peers * progress.step, peers * self._steps
-        ) as bar:
-            while progress.step < self._steps:
-                steps = range(progress.step, min(progress.step + self._stretch, self._steps))
+        peers, epoch, started = len(streams), progress.epoch, time.perf_counter()
+        with self._console.bar(f"epoch {epoch + 1}", peers * progress.step, peers * self._steps) as bar:
+            while progress.epoch == epoch and not self._finished():
+                checkpoint = (progress.step // self._stretch + 1) * self._stretch
+                stop = min(checkpoint, *(step for step in self._validated if step > progress.step))
                 for peer, stream in enumerate(streams):
-                    place = (peer, progress.epoch, steps.start, self._world.rank)
+                    place = (peer, epoch, progress.step, self._world.rank)
                     with seeded(self._task.device, seed, _STEPS, *place), flushing_denormals():
-                        loss_sum = self._train_stretch(self.learners[peer], stream, steps, bar)
+                        loss_sum = self._train_stretch(
+                            self.learners[peer], stream, range(progress.step, stop), bar
+                        )
                     progress.loss_sum += loss_sum if peer == 0 else 0.0
-                progress.step = steps.stop
-                if progress.step < self._steps:
+                progress.samples += (
+                    min(stop * self.batch_size, self._task.num_samples) - progress.step * self.batch_size
+                )
+                progress.epoch, progress.step = (epoch + 1, 0) if stop == self._steps else (epoch, stop)
+                if stop in self._validated:
+                    if self._pcrec:
+                        self._pcrec.rule().apply(*(learner.model for learner in self.learners))
+                    bar.clear()
+                    self._validate(
+                        progress.epoch if stop == self._steps else epoch + self._validated[stop], started
+                    )
+                    started = time.perf_counter()
+                if stop in (checkpoint, self._steps):
                     self._save()
 
     def _batches(self, peer: int) -> Iterator[Batch]:
@@ -159,16 +184,12 @@ class Loop:
                 )
         return sum(value * size for value, size in zip(values, sizes, strict=True))
 
-    def _end_epoch(self, started: float) -> None:
+    def _validate(self, epoch: float, started: float) -> None:
         progress = self.progress
-        loss = progress.loss_sum / self._task.num_samples
-        progress.epoch, progress.step, progress.loss_sum = progress.epoch + 1, 0, 0.0
-        record: dict[str, Any] = {
-            "epoch": progress.epoch,
-            "loss": loss,
-            "learning_rate": self.learners[0].rate,
-        }
-        line, merit = f"epoch {progress.epoch}: loss {loss:.4f}", None
+        loss = progress.loss_sum / progress.samples * self._task.loss_unit
+        progress.loss_sum, progress.samples = 0.0, 0
+        record: dict[str, Any] = {"epoch": epoch, "loss": loss, "learning_rate": self.learners[0].rate}
+        line, merit = f"epoch {epoch:.4g}: loss {loss:.4f}", None
         if "valid" in self._task.splits:
             record["valid"] = self.evaluate("valid")
             line += f", valid {spelled(record['valid'])}"
@@ -176,14 +197,15 @@ class Loop:
         progress.history.append(record)
 
         if merit is None and progress.best_merit is None:  # with nothing to go by, the last epoch is kept
-            progress.best_epoch = progress.epoch
+            progress.best_epoch = epoch
         elif merit is not None and (
             progress.best_merit is None or merit > progress.best_merit + self._settings.min_delta
         ):
-            progress.best_epoch, progress.best_merit = progress.epoch, merit
+            progress.best_epoch, progress.best_merit, progress.since_best = epoch, merit, 0
             progress.best_weights = {k: t.to("cpu", copy=True) for k, t in self.model.state_dict().items()}
             line += ", best"
         else:
+            progress.since_best += 1
             for learner in self.learners:
                 learner.scale_rate(self._settings.plateau_factor)
         self._console.say(f"{line} ({time.perf_counter() - started:.1f} s)")

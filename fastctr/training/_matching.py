@@ -1,11 +1,13 @@
 """Training a matching model: its rows, its negatives and its pre-training."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,16 +17,18 @@ from ..models.matching import Interactions
 from ..models.matching._base import MatchingModel
 from ._config import Config, Data, check_options, defaults
 from ._files import read_json, write_json
-from ._matching_log import UNKNOWN, HeldOut, Log, leave_out, previous_items, without_repeats
+from ._matching_log import UNKNOWN, HeldOut, Log, leave_out, previous_items, sorted_by_item, without_repeats
 from ._matching_rows import Matching, Rows
 from ._matching_trained import Recommender
 from ._ranking import context
 from ._report import spelled
-from ._task import Batch, Fit, Job, Metrics, Say, Task
+from ._task import LARGE_TABLE, Batch, Fit, Job, Metrics, Say, Task
 
 _BLOCK = 1 << 16  # samples whose negatives are drawn at a time
 _SETTINGS = "matching.json"
 _EARLIER = {"valid": ["train"], "test": ["train", "valid"]}
+_MAX_SAMPLE = 10_000
+_log = logging.getLogger("fastctr")
 
 
 class MatchingTask(Task):
@@ -54,6 +58,10 @@ class MatchingTask(Task):
                 "takes no label: every row is a choice, unless [matching] rating and min_rating pick some",
             ),
             (config.features, "reads only ids, so [features] does not apply"),
+            (
+                matching.sample != "all" and matching.sample > _MAX_SAMPLE,
+                f'samples at most {_MAX_SAMPLE:,} items: lower [matching] sample, or set it to "all"',
+            ),
             (config.training.online, "has no online pass"),
             (
                 data.split is not None
@@ -84,8 +92,15 @@ class MatchingTask(Task):
     @classmethod
     def prepare(cls, job: Job, folder: Path, say: Say) -> None:
         data, files = job.config.data, {"valid": job.valid, "test": job.test}
-        table = read(job.data, **data.reading())
-        rows = Rows(table, job.config, table.layout).chosen(needs_time=True)
+        table = read(job.data, expect=data.names(), **data.reading())
+        sources = [Rows(table, job.config, table.layout)]
+        rows = sources[0].chosen(needs_time=True)
+        if Matching.of(job.config).rating is None:
+            for name in sources[0].ignored_labels():
+                _log.warning(
+                    f"the 0/1 column {name!r} is ignored, so every row counts as a choice: to count only its "
+                    "ones, set [matching] rating to its name and min_rating to 1"
+                )
         choices = without_repeats(rows)
         if not len(choices[0]):
             raise ValueError("the data has no rows to learn from")
@@ -94,12 +109,20 @@ class MatchingTask(Task):
         # A test row from the data would come before the rows of a validation file.
         held = ["valid"] if job.valid is None and data.valid_fraction else []
         held += ["test"] if job.valid is None and job.test is None and data.test_fraction else []
+        if held and data.time is None and sorted_by_item(choices):
+            _log.warning(
+                "the rows are sorted by item, not by time, so they are taken in a random order: see --time"
+            )
+            order = np.random.default_rng(job.config.training.seed).permutation(len(choices[0]))
+            choices = choices[0][order], choices[1][order]
         splits = leave_out(choices, held)
         for split, source in files.items():
             if source is not None:
-                given = Rows(read(source, like=table.layout, **data.reading()), job.config, table.layout)
-                splits[split] = without_repeats(given.chosen(needs_time=False))
-        log = Log.of(splits, table.layout)
+                sources.append(
+                    Rows(read(source, like=table.layout, **data.reading()), job.config, table.layout)
+                )
+                splits[split] = without_repeats(sources[-1].chosen(needs_time=False))
+        log = Log.of(splits, sources, table.layout)
         users, items = log.shape
         say(f"train: {len(splits['train'][0]):,} pairs of {users:,} users and {items:,} items")
         log.save(folder)
@@ -109,6 +132,9 @@ class MatchingTask(Task):
         super().__init__(job, folder, device)
         self._log, self._matching = Log.load(folder), Matching.of(job.config)
         self._options = defaults(job.model) | job.config.model
+        large = sum(self._log.shape) >= LARGE_TABLE and device.type == "cpu"  # NCCL sums no sparse gradient
+        if large and "sparse" not in job.config.model:
+            self._options["sparse"] = True
         usual = _blank(job.model, (1, 1), self._options, self._matching).num_negatives
         self._negatives = self._matching.negatives or usual
         pairs = self._log.splits["train"]

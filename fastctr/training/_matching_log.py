@@ -1,6 +1,6 @@
 """Who chose what, in order and as ids: the split, and all that a model's folder knows of its data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,24 +13,28 @@ from torch import Tensor
 from ..models import GMF
 from ..models.matching._base import MatchingModel
 from ._files import load_tensors, read_json, save_tensors, write_json
-from ._matching_rows import Matching
+from ._matching_rows import Choices, Matching, Rows
+from ._migrations import upgraded_ids
 from ._ranking import Ranking, summarise
 from ._task import Metrics
 
 UNKNOWN = -1
 _IDS, _PAIRS = "ids.json", "pairs.safetensors"
-Choices = tuple[np.ndarray, np.ndarray]  # users and items as text, in time order
 
 
 class Ids:
-    """Text and its position in `names`."""
+    """Text and its position in `names`. `written` has the user's own spelling of those that had another."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], written: Mapping[str, str] | None = None) -> None:
         self.names = list(dict.fromkeys(names))
+        self.written = {name: text for name, text in (written or {}).items() if text != name}
         self._positions = {name: n for n, name in enumerate(self.names)}
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def as_written(self) -> list[str]:
+        return [self.written.get(name, name) for name in self.names]
 
     def encode(self, cells: Sequence[str] | np.ndarray) -> Tensor:
         found = (self._positions.get(cell, UNKNOWN) for cell in cells)
@@ -42,6 +46,24 @@ def without_repeats(choices: Choices) -> Choices:
     users, items = (Ids(cells).encode(cells).numpy() for cells in choices)
     first = np.sort(np.unique(users * len(items) + items, return_index=True)[1])
     return choices[0][first], choices[1][first]
+
+
+def sorted_by_item(choices: Choices) -> bool:
+    """Whether the rows' order follows the items, in the whole file or for each user, and so tells no time."""
+    users, items = (Ids(cells).encode(cells).numpy() for cells in choices)
+    order = users.argsort(kind="stable")
+    same_user = np.diff(users[order]) == 0
+    if same_user.sum() < 20:
+        return False
+    names = np.array(Ids(choices[1]).names, object)
+    if np.count_nonzero(np.diff(items)) < min(1.05 * len(names), len(items) / 1.5):
+        return True
+    # As texts, and as numbers are sorted: the shorter first.
+    for ranked in (names.argsort(), sorted(range(len(names)), key=lambda n: (len(names[n]), names[n]))):
+        rising = np.diff(np.argsort(ranked)[items[order]])[same_user] > 0
+        if not 0.01 < rising.mean() < 0.99:
+            return True
+    return False
 
 
 def leave_out(choices: Choices, splits: Sequence[str]) -> dict[str, Choices]:
@@ -69,30 +91,43 @@ def previous_items(pairs: Tensor) -> Tensor:
 class Log:
     """The ids are those of the training rows. Each split is [2,N], users over items, in time order.
 
-    `layout` is how the training file was read.
+    The split "read" has the other rows that were read, such as low ratings, and `strangers` has the items of
+    the users that have no training row. `layout` is how the training file was read.
     """
 
     users: Ids
     items: Ids
     splits: dict[str, Tensor]
+    strangers: dict[str, list[int]]
     layout: dict[str, Any]
 
     @classmethod
-    def of(cls, splits: dict[str, Choices], layout: dict[str, Any]) -> "Log":
-        log = cls(Ids(splits["train"][0]), Ids(splits["train"][1]), {}, layout)
+    def of(cls, splits: dict[str, Choices], files: Sequence[Rows], layout: dict[str, Any]) -> "Log":
+        users, items = splits["train"]
+        log = cls(
+            Ids(users, files[0].as_written("user")), Ids(items, files[0].as_written("item")), {}, {}, layout
+        )
         log.splits.update({name: log.encode(choices) for name, choices in splits.items()})
+        users, items = map(np.concatenate, zip(*(rows.pairs() for rows in files), strict=True))
+        pairs = log.encode((users, items))
+        known_user, known_item = pairs != UNKNOWN
+        log.splits["read"] = pairs[:, known_user & known_item & ~log.among(pairs, log.pairs(*splits))]
+        strange = ~known_user & known_item
+        for user, item in zip(users[strange.numpy()], pairs[1, strange].tolist(), strict=True):
+            log.strangers.setdefault(user, []).append(item)
         return log
 
     @classmethod
     def load(cls, folder: Path) -> "Log":
-        ids = read_json(folder / _IDS)
+        saved = upgraded_ids(read_json(folder / _IDS))
         splits = {name: pairs.long() for name, pairs in load_tensors(folder / _PAIRS)[0].items()}
-        return cls(Ids(ids["users"]), Ids(ids["items"]), splits, ids["layout"])
+        users, items = (Ids(saved[key], saved["written"][key]) for key in ("users", "items"))
+        return cls(users, items, splits, saved["strangers"], saved["layout"])
 
     def save(self, folder: Path) -> None:
-        write_json(
-            folder / _IDS, {"users": self.users.names, "items": self.items.names, "layout": self.layout}
-        )
+        written = {"users": self.users.written, "items": self.items.written}
+        ids = {"users": self.users.names, "items": self.items.names, "written": written}
+        write_json(folder / _IDS, ids | {"strangers": self.strangers, "layout": self.layout})
         save_tensors(folder / _PAIRS, {name: pairs.int() for name, pairs in self.splits.items()})
 
     @property

@@ -1,20 +1,23 @@
 """The [matching] table, and a file's rows as users and items in time order."""
 
+import copy
 import re
-import tempfile
 from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal
 
-import duckdb
 import numpy as np
 
 from ..data import Table
-from ..data._sql import connect, number, text
+from ..data._arrow import as_numpy, matching
+from ..data._cells import FALSE, NUMBER, TRUE, among, plain_numbers
+from ..data._format_1 import spelling_of
+from ..data._table import Cells
+from ..data._times import instants
 from ._config import Config, require, section
 
-_EXACT = "TRY_CAST(cell AS DECIMAL(38, 12))"  # a double would tie nanoseconds
-# The year must have four digits: the cast would take the 1 of 1/2/20 for one.
-_DATE = r"epoch_us(TRY_CAST(regexp_extract(cell, '^\d{4}\D.*') AS TIMESTAMPTZ))"
+Choices = tuple[np.ndarray, np.ndarray]  # users and items as text, in time order
 
 
 @dataclass(frozen=True)
@@ -57,70 +60,99 @@ class Rows:
     """A table, with the columns that the config names. A position is one in the training file's `layout`."""
 
     def __init__(self, table: Table, config: Config, layout: dict[str, Any]) -> None:
-        self._table, self._data, self._matching = table, config.data, Matching.of(config)
-        self._positions = {
-            str(n): c for n, c in enumerate(layout["columns"]) if str(n) not in layout["columns"]
-        }
+        self._table, self._matching = table._spelled_by(spelling_of(layout)), Matching.of(config)
+        positions = {str(n): c for n, c in enumerate(layout["columns"]) if str(n) not in layout["columns"]}
+        data = config.data
+        roles = {"user": data.user, "item": data.item, "time": data.time, "rating": self._matching.rating}
+        self._names = {role: positions.get(name, name) for role, name in roles.items() if name is not None}
 
     def column(self, role: str) -> np.ndarray:
-        """The text of the "user", "item", "time" or "rating" column, with "" for an empty cell."""
-        name = getattr(self._matching if role == "rating" else self._data, role)
-        return self._table.column(self._positions.get(name, name))
+        """The text of the "user" or "item" column in its one spelling, with "" for an empty cell."""
+        return self._table.column(self._names[role])
 
-    def chosen(self, *, needs_time: bool) -> tuple[np.ndarray, np.ndarray]:
+    def as_written(self, role: str) -> dict[str, str]:
+        """For each of those texts, in order, how its first row wrote it."""
+        texts = self._cells(role, written=True).texts
+        found: dict[str, str] = {}
+        for spelled, written in zip(self._table._spelling(texts).to_pylist(), texts.to_pylist(), strict=True):
+            found.setdefault(spelled, written)
+        return found
+
+    def pairs(self) -> Choices:
+        return self.column("user"), self.column("item")
+
+    def chosen(self, *, needs_time: bool) -> Choices:
         """The users and items of the rows that count as choices, by time and then in the file's order."""
-        users, items = self._filled("user"), self._filled("item")
+        rows = copy.copy(self)
+        rows._table = self._table._without_empty_rows()
+        users, items = (as_numpy(texts)[places] for texts, places in map(rows._filled, ("user", "item")))
         order = np.arange(len(users))
-        if self._data.time is not None and (needs_time or self._has(self._data.time)):
-            order = self._times().argsort(kind="stable")
+        if "time" in self._names and len(order) and (needs_time or self._has("time")):
+            order = rows._times().argsort(kind="stable")
         if self._matching.min_rating is not None:
-            ratings = self._parsed("rating", self._filled("rating"), number("cell"), "is not a number")
-            order = order[ratings[order] >= self._matching.min_rating]
+            texts, places = cells = rows._filled("rating")
+            ratings = np.select([among(texts, TRUE), among(texts, FALSE)], [1, 0], plain_numbers(texts))
+            rows._require("rating", cells, ~np.isnan(ratings), "is not a number")
+            order = order[ratings[places[order]] >= self._matching.min_rating]
         return users[order], items[order]
 
-    def _has(self, name: str) -> bool:
+    def ignored_labels(self) -> list[str]:
+        """The columns with no role that hold 0 and 1, and so may say which rows are choices."""
+        table, found = self._table, []
+        for name in set(table.columns) - set(map(table._name, self._names.values())):
+            texts = table._counts(name).texts
+            ones, zeros = among(texts, ("1", *TRUE)), among(texts, ("0", "-1", *FALSE))
+            found += [name] * bool(ones.any() and zeros.any() and (ones | zeros | among(texts, [""])).all())
+        return sorted(found)
+
+    def _has(self, role: str) -> bool:
         try:
-            self._table._name(self._positions.get(name, name))
+            self._table._name(self._names[role])
         except ValueError:
             return False
         return True
 
-    def _times(self) -> np.ndarray:
-        cells, pattern = self._filled("time"), self._matching.time_format
-        if pattern is not None:
-            try:
-                parsed = f"epoch_us(try_strptime(cell, {text(pattern)}))"
-                return self._parsed("time", cells, parsed, f"does not fit {pattern!r}")
-            except duckdb.Error as error:
-                raise ValueError(f"[matching] time_format: {error}") from None
-        if not np.ma.is_masked(_selected(cells[:1], _EXACT)):
-            ranks = f"CASE WHEN {_EXACT} IS NOT NULL THEN rank() OVER (ORDER BY {_EXACT}) END"
-            return self._parsed("time", cells, ranks, "is not a number, as the first is")
-        advice = 'for other forms, set [matching] time_format, as in "%d/%m/%Y"'
-        return self._parsed("time", cells, _DATE, f"is not a date such as 2024-12-31 23:59:59: {advice}")
+    def _cells(self, role: str, written: bool = False) -> Cells:
+        name, parts = self._table._name(self._names[role]), self._table._rows()
+        return Cells.joined(rows.as_written(name) if written else rows.cells(name) for rows in parts)
 
-    def _filled(self, role: str) -> np.ndarray:
-        cells = self.column(role)
-        if (empty := cells == "").any():
-            raise self._table._error(int(empty.argmax()), f"the {role} is empty")
+    def _filled(self, role: str, written: bool = False) -> Cells:
+        cells = self._cells(role, written)
+        if (empty := among(cells.texts, [""])).any():
+            raise self._table._error(int(empty[cells.places].argmax()), f"the {role} is empty")
         return cells
 
-    def _parsed(self, role: str, cells: np.ndarray, expression: str, problem: str) -> np.ndarray:
-        values = _selected(cells, expression)
-        if (bad := np.ma.getmaskarray(values)).any():
-            raise self._table._error(row := int(bad.argmax()), f"the {role} {cells[row]!r} {problem}")
-        return np.asarray(values)
+    def _require(self, role: str, cells: Cells, valid: np.ndarray, problem: str) -> None:
+        if not valid.all():
+            row = int(valid[cells.places].argmin())
+            raise self._table._error(row, f"the {role} {cells.texts[cells.places[row]].as_py()!r} {problem}")
+
+    def _times(self) -> np.ndarray:
+        """Each row's rank among the times. They are compared exactly: a double would tie nanoseconds."""
+        pattern = self._matching.time_format
+        texts, places = cells = self._filled("time", written=pattern is not None)
+        if pattern is not None:
+            times = [_parsed_time(cell, pattern) for cell in texts.to_pylist()]
+            self._require(
+                "time", cells, np.array([time is not None for time in times]), f"does not fit {pattern!r}"
+            )
+            keys = np.array(times, object)
+        elif (numeric := matching(texts, NUMBER))[places[0]]:
+            self._require("time", cells, numeric, "is not a number, as the first is")
+            whole = matching(texts, r"-?\d{1,18}").all()
+            keys = as_numpy(texts.cast("int64")) if whole else np.array(list(map(Decimal, texts.to_pylist())))
+        else:
+            dated, seconds, nanoseconds = instants(texts)
+            advice = 'for other forms, set [matching] time_format, as in "%d/%m/%Y"'
+            self._require("time", cells, dated, f"is not a date such as 2024-12-31 23:59:59: {advice}")
+            keys = np.unique(seconds, return_inverse=True)[1] * 10**9 + nanoseconds
+        return np.unique(keys, return_inverse=True)[1][places]
 
 
-def as_cell(name: str) -> str:
-    """The text that `read` gives for a cell that holds `name`. Asking it would take longer than a request."""
-    name = re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", name.strip())
-    return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
-
-
-def _selected(cells: np.ndarray, expression: str) -> np.ndarray:
-    """An SQL expression of each `cell`, masked where it is NULL."""
-    with tempfile.TemporaryDirectory(prefix="fastctr-") as scratch, connect(scratch) as connection:
-        connection.register("given", {"place": np.arange(len(cells)), "text": cells})
-        source = "(SELECT place, text::VARCHAR AS cell FROM given)"
-        return connection.execute(f"SELECT {expression} AS y FROM {source} ORDER BY place").fetchnumpy()["y"]
+def _parsed_time(cell: str, pattern: str) -> datetime | None:
+    try:
+        return datetime.strptime(cell, pattern)
+    except (ValueError, re.error) as error:
+        if isinstance(error, re.error) or "in format" in str(error):
+            raise ValueError(f"[matching] time_format: {error}") from None
+        return None

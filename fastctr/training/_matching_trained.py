@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from ..data import read
+from ..data._cells import canonical_texts
+from ..data._format_1 import spelling_of
 from ..models import TransRec
 from ..models.matching import Interactions
 from ..models.matching._base import MatchingModel
 from ._config import Config
 from ._matching_log import UNKNOWN, HeldOut, Log, without_repeats
-from ._matching_rows import Matching, Rows, as_cell
+from ._matching_rows import Matching, Rows
 from ._ranking import context, score
 from ._recommend import Names, Recommendation
 from ._task import Metrics, Source, Trained
@@ -28,12 +30,12 @@ class Recommender(Trained):
     """What `load` returns for a matching model.
 
     Attributes:
-        users, items: the text of each of the model's ids.
+        users, items: the text of each of the model's ids, as the training data wrote it.
     """
 
     def __init__(self, model: MatchingModel, log: Log, config: Config) -> None:
         self.model, self._log, self._config = model, log, config
-        self.users, self.items = log.users.names, log.items.names
+        self.users, self.items = log.users.as_written(), log.items.as_written()
 
     def evaluate(self, data: Source, **reading: Any) -> Metrics:
         choices = without_repeats(self._rows(data, reading).chosen(needs_time=False))
@@ -44,8 +46,7 @@ class Recommender(Trained):
         return rows.measure(self.model)
 
     def predict(self, data: Source, **reading: Any) -> np.ndarray:
-        rows = self._rows(data, reading)
-        pairs = self._log.encode((rows.column("user"), rows.column("item")))
+        pairs = self._log.encode(self._rows(data, reading).pairs())
         known = (pairs != UNKNOWN).all(0)
         if not known.all():
             strangers, novelties = (pairs == UNKNOWN).sum(1).tolist()
@@ -70,26 +71,32 @@ class Recommender(Trained):
         if not isinstance(k, Integral) or k < 1:
             raise ValueError(f"k must be an integer of at least 1, got {k!r}")
         k, names = min(k, len(self.items)), self.users if users is None else _texts("users", users)
-        ids = self._log.users.encode(names)
+        spelled = self._log.users.names if users is None else self._spelled(names)
+        ids = self._log.users.encode(spelled)
         known = ids != UNKNOWN
         last = torch.where(known, self._latest[ids], UNKNOWN)
         given = self._previous(previous, len(names))
         last = torch.where(given != UNKNOWN, given, last)
         cold, popular = ~known & (last != UNKNOWN), last == UNKNOWN
 
-        # One more than k, since `previous` may have to be taken out.
-        scores, items = torch.full((len(ids), k + 1), torch.nan), torch.full((len(ids), k + 1), UNKNOWN)
+        # More than k, since `previous` and the items of a user that the model lacks may have to be taken out.
+        strangers = {} if include_seen else self._log.strangers
+        rated = {row: strangers[name] for row, name in enumerate(spelled) if name in strangers}
+        width = k + 1 + max(map(len, rated.values()), default=0)
+        scores, items = torch.full((len(ids), width), torch.nan), torch.full((len(ids), width), UNKNOWN)
         seen = None if include_seen else self._seen
-        scores[known], items[known] = self._best(ids[known], last[known], k + 1, seen)
+        scores[known], items[known] = self._best(ids[known], last[known], width, seen)
         if cold.any():
-            scores[cold], items[cold] = self._best(None, last[cold], k + 1, None)
+            scores[cold], items[cold] = self._best(None, last[cold], width, None)
         if popular.any():
-            items[popular] = self._log.popularity.recommend(ids.new_zeros(1), k + 1)[1]
+            items[popular] = self._log.popularity.recommend(ids.new_zeros(1), width)[1]
             _log.warning(
                 f"training never saw {int(popular.sum()):,} of {len(ids):,} users, such as "
                 f"{names[int(popular.int().argmax())]!r}: they get the most popular items, with the score nan"
             )
         kept = (items != UNKNOWN) & ((items != given[:, None]) | include_seen)
+        for row, own in rated.items():
+            kept[row] &= ~torch.isin(items[row], torch.tensor(own))
         kept &= kept.cumsum(1) <= k
         return [
             Recommendation(name, [self.items[n] for n in row[keep].tolist()], values[keep].tolist())
@@ -102,12 +109,15 @@ class Recommender(Trained):
         table = read(data, **self._config.data.reading_like(self._log.layout) | reading)
         return Rows(table, self._config, self._log.layout)
 
+    def _spelled(self, names: list[str]) -> list[str]:
+        return canonical_texts(names, spelling_of(self._log.layout))
+
     def _previous(self, previous: Names | None, count: int) -> Tensor:
         if previous is None:
             return torch.full((count,), UNKNOWN)
         if not isinstance(self.model, TransRec):
             raise ValueError(f"only TransRec takes a previous item, and this is {type(self.model).__name__}")
-        ids = self._log.items.encode(_texts("previous", previous))
+        ids = self._log.items.encode(self._spelled(_texts("previous", previous)))
         if len(ids) != count:
             raise ValueError(f"previous needs an item for each of the {count:,} users, got {len(ids):,}")
         if unknown := int((ids == UNKNOWN).sum()):
@@ -124,7 +134,7 @@ class Recommender(Trained):
 
     @cached_property
     def _seen(self) -> Interactions:
-        return Interactions(*self._log.shape, *self._log.pairs("train", "valid", "test"))
+        return Interactions(*self._log.shape, *self._log.pairs(*self._log.splits))
 
     @cached_property
     def _latest(self) -> Tensor:
@@ -144,4 +154,4 @@ def _texts(argument: str, names: Names) -> list[str]:
     for name in listed:
         if not isinstance(name, str | Integral):
             raise TypeError(f"{argument} must be text or integers, got {type(name).__name__}")
-    return [as_cell(str(name)) for name in listed]
+    return [str(name) for name in listed]

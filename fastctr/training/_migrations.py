@@ -183,6 +183,19 @@ def job_from_format_1(job: dict[str, Any], given: Collection[str]) -> dict[str, 
     return kept | {"[pcrec]": "[pcrec] rate_ratio" in job}
 
 
+def upgraded_ctr(saved: dict[str, Any], regression: bool) -> dict[str, Any]:
+    """The content of ctr.json. In format 1, a regression's model gives the label itself."""
+    return {"target": {"regression": regression}} | saved
+
+
+def upgraded_ids(saved: dict[str, Any]) -> dict[str, Any]:
+    """The content of ids.json. Format 1 has ids in its own spelling, and knows only the chosen items."""
+    if "written" in saved:
+        return saved
+    layout = saved["layout"] | {"spelling": 1}
+    return saved | {"written": {"users": {}, "items": {}}, "strangers": {}, "layout": layout}
+
+
 def _check_metrics(metrics: dict[str, Any]) -> None:
     for split in metrics.keys() & {"valid", "test", "online"}:
         check_shape(metrics, {split: dict})

@@ -1,7 +1,5 @@
 """Tables of results, in the format that a file's name says."""
 
-# mypy: disable-error-code="import-untyped"
-
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -37,7 +35,9 @@ def table_writer(out: str | os.PathLike[str], source: object) -> Iterator[Callab
     """
     require_extra("pyarrow")
     path = Path(out)
-    if isinstance(source, str | os.PathLike) and Path(source).resolve() == path.resolve():
+    from ..data._readers.files import files_of
+
+    if any(file.path.resolve() == path.resolve() for file in files_of(source) or ()):
         raise ValueError(f"{out} is the data: name another file to write")
     write = _writer(path)
     with replacing(path) as file:

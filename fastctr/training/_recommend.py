@@ -1,7 +1,5 @@
 """`recommend`: each user's best items, from the folder of a matching model."""
 
-# mypy: disable-error-code="import-untyped"
-
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -69,7 +67,7 @@ def recommend(
             "recommend needs a matching model"
         )
     if data is not None:
-        users = list(dict.fromkeys(trained._rows(data, reading).column("user")))
+        users = list(trained._rows(data, reading).as_written("user").values())
     elif reading:
         raise ValueError(f"with no file of users, there is nothing to read with {', '.join(reading)}")
     return trained.recommend(users, k, previous=previous, include_seen=include_seen)

@@ -34,27 +34,49 @@ class Console:
 
 
 def draw_curves(path: Path, results: dict[str, Any]) -> None:
-    """The training loss and each validation metric by epoch, or the metrics along an online pass."""
+    """The losses together, each other metric, and the calibration: by epoch, or along an online pass."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     online = "online" in results
     axis, split, history = ("rows", "online", "online_history") if online else ("epoch", "valid", "history")
-    points = results[history]
-    curves = {} if online else {"training loss": [point["loss"] for point in points]}
-    for name in points[0].get(split, ()):
-        curves[f"{split} {name}"] = [point[split][name] for point in points]
-
-    figure = Figure(figsize=(3.2 * len(curves), 3))
-    figure.subplots_adjust(0.2 / len(curves), 0.16, 1 - 0.05 / len(curves), 0.8, wspace=0.3)
-    for axes, (title, values) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
-        axes.plot([point[axis] for point in points], values, marker=".")
-        axes.set(title=title if any(x is not None for x in values) else f"{title}: undefined", xlabel=axis)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    points, calibration = results[history], results.get("calibration_curve")
+    panels = _panels(points, split)
+    count = len(panels) + bool(calibration)
+    figure = Figure(figsize=(3.6 * count, 3.2))
+    figure.subplots_adjust(0.2 / count, 0.16, 1 - 0.05 / count, 0.8, wspace=0.3)
+    row = figure.subplots(1, count, squeeze=False)[0]
+    for axes, (title, curves) in zip(row, panels.items(), strict=False):
+        for name, values in curves.items():
+            style = {"color": "grey", "linestyle": "--"} if name == "constant" else {}
+            axes.plot([point[axis] for point in points], values, marker=".", label=name, **style)
+        defined = any(x is not None for values in curves.values() for x in values)
+        axes.set(title=title if defined else f"{title}: undefined", xlabel=axis)
+        axes.xaxis.set_major_locator(MaxNLocator(4, min_n_ticks=1, integer=points[0][axis] % 1 == 0))
+        axes.legend()
         if not online:
             axes.axvline(results["best_epoch"], color="grey", linestyle=":")
-    figure.suptitle(results["model"] + ("" if online else f", kept at epoch {results['best_epoch']}"))
+    if calibration:
+        scores, labels = ([point[key] for point in calibration] for key in ("score", "label"))
+        row[-1].plot(scores, labels, marker=".")
+        row[-1].axline((scores[0], scores[0]), slope=1, color="grey", linestyle="--")
+        row[-1].set(title="calibration", xlabel="mean score", ylabel="mean label")
+    figure.suptitle(results["model"] + ("" if online else f", kept at epoch {results['best_epoch']:g}"))
     with replacing(path) as partial:
         figure.savefig(partial, format="png")
+
+
+def _panels(points: list[dict[str, Any]], split: str) -> dict[str, dict[str, list[Any]]]:
+    """For each title, its curves by name."""
+    metrics = {name: [point[split][name] for point in points] for name in points[0].get(split, ())}
+    loss = next((name for name in ("log_loss", "rmse") if name in metrics), "loss")
+    curves = {}
+    if "loss" in points[0]:
+        curves["training"] = [point["loss"] ** 0.5 if loss == "rmse" else point["loss"] for point in points]
+    curves |= {
+        name: metrics[key]
+        for name, key in ((split, loss), ("constant", f"baseline_{loss}"))
+        if key in metrics
+    }
+    others = [name for name in metrics if name == "auc" or "@" in name]
+    return {loss: curves} | {name: {split: metrics[name]} for name in others}

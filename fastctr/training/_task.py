@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from .. import models
 from ..models.ctr._model import CTRModel
-from ._config import Config, suggestion
+from ._config import Config, Training, suggestion
 
-Source = Any  # a path or a DataFrame
+LARGE_TABLE = 100_000  # ids, from which updates are sparse by default
+Source = Any  # what `fastctr.data.read` takes
 Batch = Sequence[Any]  # tensors or None. The first is a tensor with a row for each sample.
 Metrics = dict[str, float | None]  # None where a metric is undefined
 Say = Callable[[str], None]
@@ -50,12 +51,14 @@ class Task(ABC):
             one. Higher is better, except for those in `losses`.
         splits: which of "valid" and "test" have rows.
         num_samples: in an epoch, over all ranks.
+        loss_unit: what `loss` is multiplied by to be reported.
     """
 
     losses: ClassVar[tuple[str, ...]] = ("log_loss", "rmse")
     monitors: Sequence[str]
     splits: Sequence[str]
     num_samples: int
+    loss_unit = 1.0
 
     @classmethod
     def base_config(cls, model: type) -> dict[str, Any]:
@@ -74,6 +77,21 @@ class Task(ABC):
 
     def __init__(self, job: Job, folder: Path, device: torch.device) -> None:
         self.job, self.folder, self.device = job, folder, device
+
+    def settings(self) -> Training:
+        """[training], with what the model's recipe chooses for these data."""
+        return self.job.config.training
+
+    def constant(self) -> dict[str, Tensor]:
+        """The weights that give all rows one score. A task has them if its metrics have a "baseline_"."""
+        raise NotImplementedError
+
+    def plots(self, model: Any) -> dict[str, Any]:
+        """Further keys of the results, for curves.png."""
+        return {}
+
+    def release(self) -> None:  # noqa: B027
+        """Let go of the folder's files, so that they can be deleted."""
 
     @abstractmethod
     def build(self) -> nn.Module:

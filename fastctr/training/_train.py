@@ -1,7 +1,6 @@
 """`train`: from files to a model folder."""
 
 import dataclasses
-import hashlib
 import json
 import os
 import traceback
@@ -45,7 +44,7 @@ def train(
     The same call resumes a run that was cut short. Under torchrun, every rank makes it.
 
     Args:
-        data, valid, test: paths or DataFrames. Where `valid` or `test` is missing, it is split from `data`.
+        data, valid, test: what `fastctr.data.read` takes. A missing `valid` or `test` is split from `data`.
         model: the name of a class in `fastctr.models`, in any letter case.
         label: the column that a CTR model predicts.
         user, item, time: the columns that a matching model reads.
@@ -58,7 +57,9 @@ def train(
         ValueError: for bad data or settings, or a folder that holds another model or a damaged file.
         FloatingPointError: if the loss or a score is not finite.
     """
-    require_extra("duckdb", "matplotlib", "safetensors", "sklearn", "tqdm")
+    require_extra("matplotlib", "pyarrow", "safetensors", "sklearn", "tqdm")
+    from pyarrow import RecordBatchReader
+
     family = model_class(model)
     settings = read_config(
         config,
@@ -66,6 +67,8 @@ def train(
         data={"label": label, "user": user, "item": item, "time": time},
         training={"seed": seed, "epochs": epochs, "device": device},
     )
+    # A stream of Arrow batches can be read only once.
+    data, valid, test = (x.read_all() if isinstance(x, RecordBatchReader) else x for x in (data, valid, test))
     job, folder = Job(family, settings, data, valid, test), Folder(out)
     where = pick_device(settings.training.device)
     task_class(family).check(job)
@@ -113,8 +116,7 @@ def _run(
         }
         world.lead(lambda: folder.publish(manifest, lambda path: _write(path, task, model)))
     finally:
-        if hasattr(task, "release"):
-            task.release()
+        task.release()
     return results
 
 
@@ -123,12 +125,12 @@ def _fit(task: Task, folder: Folder, world: World, console: Console) -> tuple[nn
 
     def pretrain(stage: str, build: Callable[[], nn.Module], **changes: Any) -> nn.Module:
         settings = dataclasses.replace(
-            config.training, **{"epochs": config.training.pretrain_epochs, **changes}
+            task.settings(), **{"epochs": config.training.pretrain_epochs, **changes}
         )
         prefixed, checkpoint = Console(console.quiet, f"{stage} "), folder.checkpoint(f"pretrain-{stage}")
         return Loop(task, build, settings, None, world, prefixed, checkpoint).run()
 
-    loop = Loop(task, task.build, config.training, config.pcrec, world, console, folder.checkpoint("main"))
+    loop = Loop(task, task.build, task.settings(), config.pcrec, world, console, folder.checkpoint("main"))
     size = sum(parameter.numel() for parameter in loop.model.parameters())
     console.say(
         f"{name}: {size:,} parameters, {task.num_samples:,} samples in batches of {loop.batch_size:,}, "
@@ -140,9 +142,11 @@ def _fit(task: Task, folder: Folder, world: World, console: Console) -> tuple[nn
         start = task.pretrain(pretrain)
         for learner in loop.learners:
             start(learner.model)
-    model, progress = loop.run(), loop.progress
+    loop.run()
+    model, progress = loop.keep_best_or_constant(), loop.progress
 
     results: dict[str, Any] = {"model": name, **{split: loop.evaluate(split) for split in task.splits}}
+    results |= world.lead(lambda: task.plots(model))
     if config.training.online:
         results |= world.lead(lambda: _online_results(task, progress.scored))
     return model, results | {
@@ -174,31 +178,12 @@ def _conclude(folder: Folder, identity: dict[str, Any], results: dict[str, Any])
 
 def _identity(job: Job) -> dict[str, Any]:
     """All that makes two jobs the same, under names that a message can give. No default is part of it."""
+    from ._sources import digest
+
     identity: dict[str, Any] = {"the model": job.model.__name__}
     for name, source in (("training", job.data), ("validation", job.valid), ("test", job.test)):
-        identity[f"the {name} data"] = None if source is None else _digest(source)
+        identity[f"the {name} data"] = None if source is None else digest(source)
     identity["[pcrec]"] = "pcrec" in job.config.given
     for name, table in job.config.given.items():
         identity |= {f"[{name}] {key}": value for key, value in table.items() if key != "device"}
     return json.loads(json.dumps(identity))
-
-
-def _digest(source: Source) -> str:
-    digest = hashlib.sha256()
-    if isinstance(source, str | os.PathLike):
-        if not Path(source).exists():
-            raise FileNotFoundError(f"there is no file {source}")
-        if not Path(source).is_file():
-            raise ValueError(f"{source} is not a regular file")
-        with open(source, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    elif hasattr(source, "iloc") and source.ndim == 2:
-        from pandas.util import hash_pandas_object
-
-        for name, column in source.items():
-            cells = column.astype(str) if column.dtype == object else column  # a list has no hash
-            digest.update(repr(name).encode() + hash_pandas_object(cells, index=False).to_numpy().tobytes())
-    else:
-        raise TypeError(f"the data must be a path or a pandas DataFrame, got {type(source).__name__}")
-    return digest.hexdigest()

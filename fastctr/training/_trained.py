@@ -21,7 +21,7 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None) -> Traine
     Raises:
         ValueError: if a file of the model is damaged, or was edited. The message names it.
     """
-    require_extra("duckdb", "safetensors")
+    require_extra("pyarrow", "safetensors")
     root, manifest = Folder(folder).open()
     where = pick_device(device)
     with blaming(root / MANIFEST):

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 import torch
 
-from fastctr.data import Encoded, Encoder, Features, _encoded, _table, read
+from fastctr.data import Encoded, Encoder, Features, _encoded, _encoder, _store, read
+from fastctr.data._readers import frames
 
 
 def numbered(count):
@@ -60,7 +61,9 @@ def test_ranks_share_each_batch(rows):
 
 
 def test_a_table_is_streamed_in_stretches_to_a_mapped_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(_table, "_ROW_GROUP", 2048)
+    monkeypatch.setattr(frames, "ROWS", 2048)
+    monkeypatch.setattr(_store, "_BATCH_BYTES", 100_000)
+    monkeypatch.setattr(_encoder, "_CELLS", 1000)
     table = numbered(20_000)
     for part in (table.split()[0], table.split(ordered=True)[2]):
         encoded = encoded_rows(part, tmp_path)

@@ -17,42 +17,6 @@ def frame(**columns):
     return read(pd.DataFrame({"label": np.arange(count) % 2, **columns}))
 
 
-def kinds(encoder):
-    return {line.split()[0]: line.split()[1] for line in encoder.describe().splitlines()}
-
-
-def test_kinds_are_inferred_and_overridden(fit):
-    random, n = np.random.default_rng(0), 400
-    counts = random.lognormal(2, 2, n).astype(int) - 1
-    columns = {
-        "id": (np.arange(n) * 3, "ignored"),
-        "blank": ([None] * n, "ignored"),
-        "c1": (np.where(random.random(n) < 0.2, np.nan, counts), "bucketed"),
-        "c2": ([f"{x:08x}" for x in random.integers(2**32, size=50)] * 8, "categorical"),
-        "site": (5000 + random.integers(60, size=n), "categorical"),
-        "userId": (counts, "categorical"),
-        "ps_car_cat": (random.integers(-1, 100, n), "categorical"),
-        "device": ([str(10**19 + x) for x in range(n // 2)] * 2, "categorical"),
-        "postal": ([f"{x:05}" for x in random.integers(10**5, size=n // 2)] * 2, "categorical"),
-        "ratio": (random.normal(size=n), "numeric"),
-        "gaps": (["0.5", "NA", "1.5", "?"] * (n // 4), "numeric"),
-        "age": (random.integers(18, 80, n), "numeric"),
-        "views": (random.integers(10**7, size=n), "numeric"),
-        "genres": (["a|b", "c"] * (n // 2), "multi"),
-        "tags": ([["x"], []] * (n // 2), "multi"),
-        "words:token_seq": (["a b", "c"] * (n // 2), "multi"),
-    }
-    table = frame(**{name: cells for name, (cells, _) in columns.items()})
-    assert kinds(fit(table)) == {"label": "label"} | {name: kind for name, (_, kind) in columns.items()}
-    chosen = kinds(fit(table, categorical=["id"], numeric=["site"], multi=["words"], default="ignore"))
-    assert [kind for kind in chosen.values() if kind != "ignored"] == [
-        "label",
-        "categorical",
-        "numeric",
-        "multi",
-    ]
-
-
 def test_rare_and_unseen_values_get_the_unknown_id_and_are_counted(fit, tmp_path):
     encoder = fit(frame(a=["x", "x", "x", None, None, "rare"]), min_count=2)
     encoded = encoder.encode(frame(a=["new", "x", None, "rare", "new"]), tmp_path)
@@ -71,7 +35,7 @@ def test_ids_stay_distinct(file, fit, encode, pair):
 
 def test_only_the_training_rows_are_fitted(fit, encode):
     train, _, test = frame(a=list("xxxy"), x=[1.5, 2.5, 2.0, 1e9]).split(0, 0.25, ordered=True)
-    batch = encode(fit(train), test)
+    batch = encode(fit(train, numeric=["x"]), test)
     assert (batch.ids.tolist(), batch.values.tolist()) == ([[0, 0]], [[1, 8]])
 
 
@@ -96,7 +60,7 @@ def test_buckets(fit, encode):
 
 
 def test_multi_valued_columns(fit, encode, caplog, tmp_path):
-    encoder = fit(frame(g=["a; b", "a", None]), multi={"g": ";"})
+    encoder = fit(frame(g=["a; b", "a", None]), multi={"g": ";"}, max_slots=2)
     batch = encode(encoder, frame(g=["b;a", "z;", None, "a;a;b"]))
     assert batch.ids.tolist() == [[3, 1], [0, 0], [2, 0], [1, 1]]
     assert batch.values.tolist() == [[0.5, 0.5], [1, 0], [1, 0], [0.5, 0.5]]
@@ -110,7 +74,7 @@ def test_multi_valued_columns(fit, encode, caplog, tmp_path):
 
 def test_crosses(fit, encode):
     table = frame(a=["x", "xy", "x", "x"], b=["yz", "z", "yz", None], p=[100.5, 1.5, 101.5, 9.5])
-    encoder = fit(table, crosses=[["a", "b"], ["a", "p"]], ignore=["b"])
+    encoder = fit(table, crosses=[["a", "b"], ["a", "p"]], ignore=["b"], bucketed=["p"])
     assert [field.name for field in encoder.fields] == ["a", "p", "a*b", "a*p"]
     assert encode(encoder, table).ids[:, 2:].T.tolist() == [[1, 3, 1, 2], [1, 3, 1, 2]]
 
@@ -172,6 +136,10 @@ def test_labels(file, encode, cells, options, expected):
         ("".join(f"1,{n}.5\n" for n in range(20)) + "0,oops", {}, "line 22: 'oops' in column 'a'"),
         ('1,"1,5"\n0,2', {}, "holds '1,5'.* set decimal"),
         ("1,1 234.5\n0,2", {}, "holds '1 234.5'.* thousands"),
+        ('1,"$1,234"\n0,$2', {}, "thousands"),
+        ("1,$1.5\n0,€2", {}, "numbers in . and €: convert them"),
+        ("".join(f"1,{n} kg\n" for n in range(30)), {}, "'0 kg': remove the unit"),
+        ("1,01/02/2024\n0,03/02/2024", {}, "set day_first"),
         ("1,x", {"ignore": ["a"]}, "no column to embed"),
         ("1,x", {"ignore": ["b"]}, "no column 'b'"),
         ("1,x", {"numeric": ["y"]}, "is the label"),
@@ -187,6 +155,13 @@ def test_a_fault_is_named(file, rows, options, message):
         Encoder.fit(read(file(f"y,a\n{rows}\n")), features=Features(**features), **others)
 
 
+def test_labels_that_are_spelt_unlike_the_positive_one_are_refused(encode):
+    encoder = Encoder.fit(frame(a=["x", "y"], label=["click", "skip"]), positive="click")
+    assert encode(encoder, frame(a=["x", "y"], label=["skip", "SKIP"])).labels.tolist() == [0, 0]
+    with pytest.raises(ValueError, match=r"never 'click'\. It holds 0, 1"):
+        encode(encoder, frame(a=["x", "y"]))
+
+
 def test_a_fault_in_a_later_file_is_named(file, fit, encode):
     encoder = fit(frame(x=[0.5, 1.5]))
     with pytest.raises(ValueError, match="line 3: '1_0' in column 'x'"):
@@ -198,7 +173,7 @@ def test_a_fault_in_a_later_file_is_named(file, fit, encode):
 @pytest.mark.parametrize(
     "options",
     [{"numeric": "a"}, {"multi": {"a": ""}}, {"default": "text"}, {"crosses": ["a", "b"]}, {"hashed": ["a"]},
-     {"min_count": 0}, {"missing": -1}],
+     {"min_count": 0}, {"max_slots": 10**6}, {"hashed": {"a": 2**31}}, {"missing": -1}],
 )  # fmt: skip
 def test_bad_features(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
@@ -244,7 +219,8 @@ def test_the_saved_format(file, encode, tmp_path):
     assert batch.values.tolist() == [[1, 1, 1.5, 1, 0.5, 0.5, 1], [1, 1, 1, 1, 1, 0, 1]]
     assert (batch.dense.tolist(), batch.labels.tolist()) == ([[0.25], [0]], [1, 0])
     encoder.save(tmp_path / "new")
-    assert json.loads((tmp_path / "new/encoder.json").read_bytes()) == VERSION_1
-    for content, message in [(json.dumps({"version": 2}), "version 2.* upgrade"), ("{", "damaged")]:
+    again = encode(Encoder.load(tmp_path / "new"), read(tmp_path / "rows.csv"))
+    torch.testing.assert_close(again, batch, rtol=0, atol=0)
+    for content, message in [(json.dumps({"version": 3}), "version 3.* upgrade"), ("{", "damaged")]:
         with pytest.raises(ValueError, match=message):
             Encoder.load(file(content, "encoder.json").parent)

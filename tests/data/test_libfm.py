@@ -1,5 +1,4 @@
-import json
-
+import numpy as np
 import pytest
 
 from fastctr import Field
@@ -9,16 +8,13 @@ from fastctr.data import Encoder, read
 def test_libffm_fields_repeat_or_are_absent(file, fit, encode, tmp_path):
     table = read(file("\ufeff1 0:5:1 3:7:0.5 3:8:0.25\r\n\r\n# note\n0\t3:8:1  # note\r\n", "rows.txt.gz"))
     fit(table).save(tmp_path)
-    encoder = Encoder.load(tmp_path)
+    assert Encoder.load(tmp_path).fields == [Field("field_0", 2), Field("field_3", 3, 4)]
+    encoder = Encoder.load(tmp_path).sized_for(table)
     batch = encode(encoder, table)
     assert encoder.fields == [Field("field_0", 2), Field("field_3", 3, 2)]
     assert batch.ids.tolist() == [[1, 2, 1], [0, 1, 0]]
-    assert batch.values.tolist() == [[1, 0.5, 0.25], [0, 1, 0]]
+    assert batch.values.tolist() == [[1, 1, 0.5], [0, 2, 0]]
     assert batch.labels.tolist() == [1, 0]
-    assert json.loads((tmp_path / "encoder.json").read_text())["features"][1] == {
-        "kind": "sparse", "name": "field_3", "buckets": None, "vocabulary": ["8", "7"], "slots": 2,
-        "by": "field", "first": 3, "last": 3, "scale": 1.0,
-    }  # fmt: skip
 
     unlabelled = read(file("3:9:1 0:5:1 4:1:1\n", "later"), like=encoder.layout)
     encoded = encoder.encode(unlabelled, tmp_path, labelled=False)
@@ -27,11 +23,36 @@ def test_libffm_fields_repeat_or_are_absent(file, fit, encode, tmp_path):
 
 
 def test_libfm_indices_that_keep_their_places_give_a_field_each(file, fit, encode):
-    table = read(file("-1 0:1 1:4e6\n+1 2:1 1:1e6\n1 0:1\n", "rows.txt"))
-    batch = encode(fit(table), table)
-    assert batch.ids.tolist() == [[1, 1], [2, 1], [1, 0]]
-    assert batch.values.tolist() == [[1, 1], [1, 0.25], [1, 0]]
-    assert batch.labels.tolist() == [0, 1, 1]
+    table = read(file("-1 0:1 1:1\n+1 2:1 1:1\n1 2:1 3:1\n1 0:1\n", "rows.txt"))
+    encoder = fit(table)
+    batch = encode(encoder, table)
+    assert batch.ids.tolist() == [[1, 1], [2, 1], [2, 2], [1, 0]]
+    assert batch.labels.tolist() == [0, 1, 1, 1]
+    shifted = encode(encoder, read(file("1 3:1\n1 1:1 2:1\n", "later.txt")))
+    assert (shifted.ids.tolist(), shifted.values.tolist()) == ([[0, 2], [2, 1]], [[0, 1], [1, 1]])
+
+
+def test_neither_a_unit_nor_a_long_tail_silences_other_values(file, fit, encode):
+    rows = "".join(
+        f"{n % 2} qid:{n} 0:{5000 * (1 + n % 2)} 1:{1 + n % 2} 2:{1e9 if n == 0 else 1}\n" for n in range(100)
+    )
+    table = read(file(rows, "rows.svm"))
+    values = encode(fit(table), table).values.numpy()
+    np.testing.assert_allclose(values[:, 0], values[:, 1], rtol=1e-6)
+    assert 0.5 < values.min() < values.max() < 30
+
+
+def test_long_rows_lose_no_entry(file, fit, encode):
+    table = read(
+        file("".join(f"{y} " + " ".join(f"{n}:1" for n in range(20_000)) + "\n" for y in (0, 1)), "a.libfm")
+    )
+    assert encode(fit(table), table).values.sum(1).tolist() == [20_000, 20_000]
+
+
+def test_a_later_row_keeps_more_entries_than_training_saw(file, fit, encode):
+    encoder = fit(read(file("1 0:1:1\n0 0:2:1\n0 0:3:1\n", "a.ffm")))
+    later = read(file("1 0:1:1 0:2:1 0:3:1\n", "b.ffm"))
+    assert encode(encoder.sized_for(later), later).ids.tolist() == [[1, 2, 3]]
 
 
 def test_other_libfm_rows_are_cut_into_ranges_of_indices(file, fit, encode):

@@ -1,12 +1,12 @@
-import gc
 import json
-from pathlib import Path
+import random
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from fastctr.data import read
+from fastctr.data import _store, read
+from fastctr.data._readers import delimited, files
 
 CLEAN = "label,city,price\n1,New York,12\n0,,3.5\n1,Köln,7\n"
 CELLS = {"label": ["1", "0", "1"], "city": ["New York", "", "Köln"], "price": ["12", "3.5", "7"]}
@@ -28,7 +28,18 @@ MESSY = {
     "padded": CLEAN.replace(",", " ,  "),
     "quoted": CLEAN.replace("New York", '"New York"').replace("label", '"label"'),
     "padded and quoted": CLEAN.replace("New York", '  "New York" ').replace("12", '   "12"'),
-    "empty rows": "\n,,\n" + CLEAN.replace("\n0", "\n\n , ,\n0") + ",,\n\n",
+    "blank lines": "\n,,\n" + CLEAN.replace("\n0", "\n\n  \n0") + "\n \n",
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "two colons": CLEAN.replace(",", "::"),
+    "delimiters that end the rows": CLEAN.replace("\n", ",\n").replace("price,", "price"),
+    "a delimiter that ends the header": CLEAN.replace("price", "price,"),
+    "header again": CLEAN.replace("\n0", "\nlabel,city,price\n0"),
+    "title with a comma": "Clicks, May\n" + CLEAN,
+    "title with a quote": '"Spring" campaign\n' + CLEAN,
+    "title of two lines": '"Clicks\nin May"\r\n' + CLEAN,
+    "exponents": CLEAN.replace("12", "1.200000000000000000e+01").replace("3.5", "3.500000000000000000e+00"),
+    "decomposed": CLEAN.replace("ö", "o\u0308"),
     "title": "Clicks in May\n\n" + CLEAN,
     "padded title": "\ufeffClicks,,\r\n,,\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
     "floats": CLEAN.replace("12", "12.00").replace("\n1,", "\n1.0,"),
@@ -50,7 +61,7 @@ def test_names_stay_text(file, fit, encode):
     names = ['a"; DROP TABLE rows; --', "it's", "*", "i", "I", "c0"]
     frame = pd.DataFrame({"label": [0, 1]} | {name: ["x'", 'y"'] for name in names})
     table = read(file(frame.to_csv(index=False)))
-    encoder = fit(table, crosses=[names[:2]], multi={"*": "'"})
+    encoder = fit(table, crosses=[names[:2]], multi={"*": "'"}, max_slots=1)
     assert [field.name for field in encoder.fields] == [*names, "*".join(names[:2])]
     assert encode(encoder, table).ids.tolist() == [[1] * 7, [2] * 7]
 
@@ -148,10 +159,73 @@ def test_typed_cells_read_as_their_text(file, tmp_path):
     assert frame["long"].dtype == object
 
 
-def test_an_empty_row_is_kept_in_a_frame_and_reported_in_a_file(file, caplog):
-    assert len(read(pd.DataFrame({"a": [None, "x"], "b": [None, 1]}))) == 2
-    assert len(read(file("a,b\n\nx,1\n,\n"))) == 1
-    assert "skipped 1 empty rows, from line 4" in caplog.text
+def test_a_row_of_empty_cells_is_scored_but_not_learned_from(file, fit, encode, caplog):
+    for source in (
+        pd.DataFrame({"label": [1, None, 0], "a": ["x", None, "y"]}),
+        file("label,a\n1,x\n , \n\n0,y\n"),
+    ):
+        table = read(source)
+        assert encode(fit(table), table, labelled=False).ids.tolist() == [[1], [0], [2]]
+        assert encode(fit(table), table).labels.tolist() == [1, 0]
+    assert "line 3: skipped 1 empty rows" in caplog.text
+    assert cells(read(file(",\n1,x\n0,y\n")))["c1"] == ["", "x", "y"]
+
+
+def test_a_file_of_one_column(file):
+    like = read(file("label,tags\n1,a\n")).layout
+    assert cells(read(file('tags\na|b\n\n""\nc|d\n'), like=like)) == {"tags": ["a|b", "", "", "c|d"]}
+
+
+def test_a_first_row_with_an_expected_name_is_a_header(file):
+    path = file("Clicked,2023,2024\n1,5,6\n0,7,8\n")
+    assert read(path, expect=["clicked"]).columns == ["Clicked", "2023", "2024"]
+    assert len(read(file("click,1\nview,2\nclick,3\n"), expect=["click"])) == 3
+
+
+def test_names_match_in_any_letter_case_unless_that_is_ambiguous(file, fit, encode):
+    assert read(file(CLEAN)).column("CITY").tolist() == CELLS["city"]
+    table = read(file("label,ab,AB\n1,x,y\n"))
+    with pytest.raises(ValueError, match=r"no column 'Ab'\. Did you mean 'ab' or 'AB'"):
+        table.column("Ab")
+    with pytest.raises(ValueError, match="one column where training had 'ab' and 'AB'"):
+        encode(fit(table), read(file("label,ab\n1,x\n")))
+
+
+def test_decimal_commas(file):
+    table = read(file("n;ip\n1.250;10.100.100.100\n3,5;a\n-2.000,5 €;b\n"), decimal=",")
+    assert cells(table) == {"n": ["1250", "3.5", "-2000.5 €"], "ip": ["10.100.100.100", "a", "b"]}
+    assert cells(read(file("n,ip\n1.250,a\n"), like=table.layout))["n"] == ["1.250"]
+    with pytest.raises(ValueError, match="thousands or decimals"):
+        read(file("n;a\n1.250;x\n3.5;x\n"), decimal=",")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_asked_for_and_carries_over(file, encoding):
+    path = file(CLEAN.encode(encoding))
+    with pytest.raises(ValueError, match='set encoding, as to "cp1252" or "utf-16"'):
+        read(path)
+    table = read(path, encoding=encoding)
+    assert cells(table) == cells(read(path, like=table.layout)) == CELLS
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_table_comes_back_wherever_the_blocks_end(file, monkeypatch, seed):
+    rng = random.Random(seed)
+    delimiter, end = rng.choice([",", ";", "\t", "::"]), rng.choice(["\n", "\r\n"])
+    pieces = ["a", "é", "b c", delimiter, '"', "\n", "'"][: rng.randint(3, 7)]
+    rows = [[f"x{''.join(rng.choices(pieces, k=rng.randint(0, 3)))}x" for _ in range(3)] for _ in range(40)]
+
+    def written(cell):
+        quoted = rng.random() < 0.1 or any(mark in cell for mark in (delimiter, '"', "\n"))
+        return '"' + cell.replace('"', '""') + '"' if quoted else cell
+
+    text = "".join(delimiter.join(map(written, row)) + end for row in [["label", "p", "q"], *rows])
+    block = rng.randint(1, 90)
+    monkeypatch.setattr(
+        delimited, "blocks", lambda path, encoding, size=block: files.blocks(path, encoding, size)
+    )
+    monkeypatch.setattr(_store, "_BATCH_BYTES", 500)
+    assert list(map(list, zip(*cells(read(file(text), quote='"')).values(), strict=True))) == rows
 
 
 FAULTS = [
@@ -161,9 +235,11 @@ FAULTS = [
     ("1\n" + BODY, "line 1: expected 3"),
     (CLEAN + BODY * 1000 + "0,x\n" + BODY, "line 3005"),
     (CLEAN + '1,"Rome,3\n' + BODY, "line 5: a quoted cell is not closed"),
-    ("Clicks, May\n" + CLEAN, "line 1: the header has 2 cells .* line 2 has 3.* set skip"),
-    (CLEAN.replace("\n", "\r\n", 1), "line 2: the file mixes CRLF and LF"),
-    (CLEAN + "  \n" + BODY, "line 5: it holds only spaces"),
+    ("Clicks, May\n" + CLEAN.replace("label", "y"), "line 2: expected 2 cells .* found 3.* set skip"),
+    (CLEAN + '1,"Ran" (1985),3\n', "line 5: a quoted cell is not closed"),
+    (CLEAN + f"1,{'x' * (2 << 20)}x,3\n", "line 5: a cell is longer than the limit of 2 MiB"),
+    ("a," * 10_000 + "label\n", "10,001 columns, and the limit is"),
+    ('{"label": 1, "a": "x"}\n', "JSON Lines, which is not read"),
     (CLEAN.replace("city", "price"), "2 columns named 'price'"),
     (CLEAN.encode("latin-1"), "not UTF-8"),
     (("label,city,price\n" + "1,a,2\n" * 5000 + BODY).encode("latin-1"), "not UTF-8"),
@@ -188,18 +264,23 @@ def test_bad_sources_and_options(file, tmp_path):
     with pytest.raises(FileNotFoundError, match="no file"):
         read(tmp_path / "absent.csv")
     for source, options, message in [
-        (tmp_path, {}, "not a regular file"),
-        ([1], {}, "a path or a pandas DataFrame"),
+        ("/dev/null", {}, "not a regular file"),
+        ([1], {}, "must be a path, a list of paths, a DataFrame"),
+        ({"a": [1], "b": [1, 2]}, {}, "differ in length"),
+        (file(CLEAN, "a.XLSX"), {}, "an Excel or OpenDocument workbook, which is not read"),
+        (file(CLEAN, "a.jsonl.gz"), {}, "JSON Lines, which is not read"),
+        (file(b"PK\3\4", "table"), {}, "an archive"),
+        (file(CLEAN), {"encoding": "elvish"}, "no encoding 'elvish'"),
         (file(CLEAN, "a.parquet"), {}, "cannot be read as Parquet"),
         (file(CLEAN), {"format": "xlsx"}, "format must be one of"),
-        (file(CLEAN), {"delimiter": "::"}, "one character"),
+        (file(CLEAN), {"delimiter": "||"}, "one character"),
         (file(CLEAN), {"quote": ","}, "must not be a delimiter"),
         (file(CLEAN), {"header": "no"}, "true or false"),
     ]:
         with pytest.raises(ValueError, match=message):
             read(source, **options)
-    with pytest.raises(ValueError, match=r"no column 'City'\. Did you mean 'city'"):
-        read(file(CLEAN)).column("City")
+    with pytest.raises(ValueError, match=r"no column 'citty'\. Did you mean 'city'"):
+        read(file(CLEAN)).column("citty")
 
 
 def test_splits():
@@ -222,10 +303,11 @@ def test_splits():
         read(pd.DataFrame({"n": [1, 2]})).split()
 
 
-def test_the_temporary_copy_goes_with_the_last_table(file):
-    part = read(file(CLEAN)).split()[0]
-    folder = Path(part._staged.folder)
-    assert len(part.column("city")) == 1
-    del part
-    gc.collect()
-    assert not folder.exists()
+def test_the_temporary_copy_has_no_name_to_leave_behind(file, monkeypatch, tmp_path):
+    path = file(CLEAN)
+    monkeypatch.setattr(_store, "_BATCH_BYTES", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    table = read([path, path])
+    assert table._store._file
+    assert table.column("city").tolist() == 2 * CELLS["city"]
+    assert list(tmp_path.iterdir()) == [path]

@@ -19,7 +19,7 @@ from fastctr.training._runtime import World, flushing_denormals
 class Toy:
     """Ten samples with ids below 3. Its validation metrics follow a script."""
 
-    losses, monitors, num_samples = ("log_loss",), ("auc", "log_loss"), 10
+    losses, monitors, num_samples, loss_unit = ("log_loss",), ("auc", "log_loss"), 10, 1
 
     def __init__(self, device, script=()):
         self.device, self.script, self.validated = device, list(script), []

@@ -13,7 +13,6 @@ import torch
 from fastctr.cli import main
 from fastctr.data import read
 from fastctr.training import _train, evaluate, export, load, predict, recommend, train
-from fastctr.training._matching_rows import as_cell
 
 from .choices import fit, rows, write
 

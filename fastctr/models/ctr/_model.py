@@ -1,6 +1,6 @@
 """What all CTR models share: the call, its checks, and access to the tables."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,10 +10,13 @@ from .._embedding import Embedding, LinearTerm, Table, Weights
 from .._field import Fields, as_fields, position
 from .._model import Model
 from .._rows import Rows, first_rows
+from ._recipe import Recipe
 
 
 class CTRModel(Model):
     """A subclass builds its layers from `self.fields`, and computes `_logits` from checked inputs."""
+
+    _recipe: ClassVar[Recipe] = Recipe()
 
     def __init__(self, fields: Fields, num_dense: int = 0, min_fields: int = 1) -> None:
         super().__init__()
@@ -67,6 +70,17 @@ class CTRModel(Model):
             raise self._error(f"vectors of field {name!r} must be {shape}, got {list(vectors.shape)}")
         for table in tables:
             table.narrow(0, first_rows(self.fields)[n], shape[0]).copy_(vectors.unsqueeze(1))
+
+    @torch.no_grad()
+    def _shift_logits_to(self, mean: float, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> None:
+        """Set the last bias, so that the logits of these rows have that mean in eval mode."""
+        bias = self.get_parameter("linear.bias" if hasattr(self, "linear") else "head.bias")
+        training = self.training
+        before = self.eval()(ids, values, dense).mean()
+        bias.add_(1)
+        after = self(ids, values, dense).mean()
+        bias.add_((mean - after) / (after - before))  # a model may weight its bias
+        self.train(training)
 
     def extra_repr(self) -> str:
         return f"fields=[{self._layout}]" + (f", num_dense={self.num_dense}" if self.num_dense else "")

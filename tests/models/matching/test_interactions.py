@@ -166,4 +166,4 @@ def test_bad_arguments():
 
 def test_importing_needs_torch_and_numpy_alone():
     modules = run_python("import sys, fastctr.models.matching, fastctr.training; print(*sys.modules)").split()
-    assert not {"networkx", "scipy", "sklearn", "duckdb", "safetensors", "matplotlib"} & set(modules)
+    assert not {"networkx", "scipy", "sklearn", "pyarrow", "safetensors", "matplotlib"} & set(modules)

@@ -1,0 +1,121 @@
+"""What every kind of column has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...models._field import Field
+from .._arrow import Texts
+from .._cells import absent, numbers
+from .._features import Features
+from .._table import CellError, Rows, Table
+
+
+@dataclass(frozen=True)
+class Block:
+    """A feature's share of some rows' inputs. Each array is [rows, slots], and no `values` means ones."""
+
+    ids: np.ndarray | None = None
+    values: np.ndarray | None = None
+    dense: np.ndarray | None = None
+    unknown: Mapping[str, int] = field(default_factory=dict)
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Column:
+    """A column of the training rows, as its distinct `texts` and their `counts`."""
+
+    table: Table
+    name: str
+    options: Features
+    buckets: int | None
+    separator: str
+    mlp: bool
+
+    def __post_init__(self) -> None:
+        self.texts, self.counts = self.table._counts(self.name)
+        self.missing = [str(mark) for mark in self.options.missing]
+
+    @cached_property
+    def absent(self) -> np.ndarray:
+        return absent(self.texts, self.missing)
+
+    @cached_property
+    def sample(self) -> Texts:
+        """Enough of the texts that are not missing to tell their kind."""
+        present = np.flatnonzero(~self.absent)
+        return self.texts.take(present[:: len(present) // 10_000 + 1])
+
+    @cached_property
+    def sample_numbers(self) -> np.ndarray:
+        """The sample's, or none if over a tenth are words. A stray word does not make numbers categories."""
+        found = numbers(self.sample)
+        found = found[~np.isnan(found)]
+        return found if len(found) >= 0.9 * len(self.sample) else found[:0]
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Each text's, or NaN."""
+        return np.where(self.absent, np.nan, numbers(self.texts))
+
+
+@dataclass(kw_only=True)
+class Feature:
+    """A fitted column. Its dataclass fields are the saved format."""
+
+    kind: ClassVar[str]
+    name: str
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def fit(cls, column: Column) -> "Feature":
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> "Feature":
+        return cls(**saved)
+
+    def encode(self, rows: Rows) -> Block:
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        raise NotImplementedError
+
+    def fields(self) -> list[Field]:
+        raise NotImplementedError
+
+    def sources(self) -> list[str]:
+        """The columns that it reads."""
+        return [self.name]
+
+    def num_dense(self) -> int:
+        return 0
+
+    def weighted(self) -> bool:
+        """Whether it needs `values`."""
+        return False
+
+    def vocabulary_slots(self) -> list[int]:
+        """Those in which 0 is the unknown id."""
+        return []
+
+    def sized_for(self, tables: Sequence[Table]) -> "Feature":
+        """With as many slots as those rows fill."""
+        return self
+
+
+def strict_numbers(name: str, texts: Texts, missing: Sequence[str]) -> np.ndarray:
+    """With NaN for missing. Any other text that is no number is an error."""
+    found, gone = numbers(texts), absent(texts, missing)
+    if (bad := np.isnan(found) & ~gone).any():
+        cell = texts[int(bad.argmax())].as_py()
+        advice = "mend it, list it under missing, or train with the column as categorical"
+        raise CellError(name, cell, f"{cell!r} in column {name!r} is not a finite number: {advice}")
+    return np.where(gone, np.nan, found)

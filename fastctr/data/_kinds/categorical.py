@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from .._table import Counts, Rows
+from .base import Block, Column
+from .tokens import Tokens
+
+
+@dataclass(kw_only=True)
+class Categorical(Tokens):
+    """The token is the cell, and "" for an empty one."""
+
+    kind = "categorical"
+
+    @classmethod
+    def fit(cls, column: Column) -> "Categorical":
+        feature = cls(name=column.name, buckets=column.buckets)
+        feature.learn(Counts(column.texts, column.counts), column.options.min_count)
+        return feature
+
+    def encode(self, rows: Rows) -> Block:
+        return self.one_each(rows.cells(self.name))

@@ -1,0 +1,64 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._arrow import Texts, as_numpy, text
+from .._cells import JOINT, Spelling, items
+from .._table import Counts, Rows, Table
+from .base import Block, Column, Feature
+from .tokens import Bag, places_within
+
+
+@dataclass(kw_only=True)
+class Multi(Bag):
+    """The cell's items, each with the value 1/n. A cell with none has the one token ""."""
+
+    kind = "multi"
+    separator: str
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        return as_numpy(pc.match_substring_regex(column.sample, f"[|{JOINT}]")).mean() > 0.25
+
+    @classmethod
+    def fit(cls, column: Column) -> "Multi":
+        most = column.options.max_slots
+        feature = cls(
+            name=column.name, buckets=column.buckets, separator=column.separator, slots=most, max_slots=most
+        )
+        parts = []
+        for first in range(0, len(column.texts), 1 << 14):  # all items at once could be many times the file
+            tokens, owners = feature._tokens(column.texts[first : first + (1 << 14)], column.table._spelling)
+            parts.append(Counts.of(tokens, column.counts[first + owners] * (places_within(owners) < most)))
+        feature.learn(Counts.merged(parts), column.options.min_count)
+        return feature
+
+    def encode(self, rows: Rows) -> Block:
+        texts, places = rows.cells(self.name)
+        tokens, owners = self._tokens(texts, rows.table._spelling)
+        distinct, lengths = tokens.dictionary_encode(), np.bincount(owners)
+        ids, kept = self.ids(distinct.dictionary)[as_numpy(distinct.indices)], lengths.clip(max=self.slots)
+        ids, values = (array[places] for array in self.spread(owners, len(texts), ids, 1 / kept[owners]))
+        dropped = {self.name: int((lengths - kept)[places].sum())}
+        return Block(ids, values, unknown=self.unknown(ids[values != 0]), dropped=dropped)
+
+    def sized_for(self, tables: Sequence[Table]) -> Feature:
+        parts = (rows.cells(self.name).texts for table in tables for rows in table._rows())
+        lengths = (np.bincount(self._tokens(texts, lambda same: same)[1]).max() for texts in parts)
+        return self.with_room_for(int(max(lengths, default=1)))
+
+    def summary(self) -> str:
+        return f"{super().summary()}, up to {self.max_slots} a row"
+
+    def _tokens(self, texts: Texts, spelling: Spelling) -> tuple[Texts, np.ndarray]:
+        """And the place in `texts` of each."""
+        tokens, owners = items(texts, self.separator)
+        filled = as_numpy(pc.not_equal(tokens, ""))
+        bare = np.flatnonzero(np.bincount(owners[filled], minlength=len(texts)) == 0)
+        tokens = pa.concat_arrays([spelling(tokens.filter(filled)), pa.repeat(text(""), len(bare))])
+        owners = np.concatenate([owners[filled], bare])
+        order = owners.argsort(kind="stable")
+        return tokens.take(order), owners[order]

@@ -1,0 +1,237 @@
+"""The entries of libFM and libffm rows, as fields."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...models._field import Field
+from .._arrow import TEXT, as_numpy
+from .._features import Features
+from .._table import Counts, Rows, Table
+from .base import Block, Feature
+from .tokens import Bag, places_within
+
+_RANGES = 64  # of libFM's indices, unless the rows are too long for so few
+_LINEAR = 4.0  # times its index's scale, past which a value grows as its logarithm
+
+
+class Entries(NamedTuple):
+    row: np.ndarray
+    field: np.ndarray
+    number: np.ndarray  # the index
+    value: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Entries":
+        lists = rows.stored("features")
+        owners = np.repeat(np.arange(len(rows)), as_numpy(lists.value_lengths()))
+        return cls(owners, *map(as_numpy, lists.flatten().flatten()))
+
+
+@dataclass(kw_only=True)
+class Range(Bag):
+    """One field: the entries whose key is from `first` to `last`. The token is the index.
+
+    A value is divided by its id's scale, from `scales`, and an unknown index has none, so it gives its sign.
+    In format 1, all have the one `scale`.
+    """
+
+    first: int
+    last: int
+    scale: float | None = None
+    scales: list[list[float]] = field(default_factory=list)  # the ids, and their scales, that are not 1
+
+    def encode_entries(self, entries: Entries, count: int) -> Block:
+        distinct = pa.array(entries.number).dictionary_encode()
+        ids = self.ids(distinct.dictionary.cast(TEXT))[as_numpy(distinct.indices)]
+        fits = places_within(entries.row) < self.slots
+        unknown, dropped = self.unknown(ids[fits]), {self.name: int((~fits).sum())}
+        ids, values = self.spread(entries.row, count, ids, self._scaled(ids, entries.value))
+        return Block(ids, values, unknown=unknown, dropped=dropped)
+
+    def learn_scales(self, indices: np.ndarray, logs: np.ndarray, nonzero: np.ndarray) -> None:
+        """Geometric means, which a few huge values hardly move."""
+        ids, places = np.unique(self.ids(pa.array(indices).cast(TEXT)), return_inverse=True)
+        scales = np.exp(np.bincount(places, logs) / np.bincount(places, nonzero).clip(min=1))
+        self.scales = [ids[scales != 1].tolist(), scales[scales != 1].tolist()]
+
+    def _scaled(self, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self.scale:
+            return values / self.scale
+        sizes = np.abs(values) / self._scales[ids]
+        sizes = np.where(sizes > _LINEAR, _LINEAR + np.log(sizes.clip(_LINEAR) / _LINEAR), sizes)
+        return np.sign(values) * (sizes if self.buckets else np.where(ids == 0, 1, sizes))
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        scales = np.ones(self.size)
+        scales[np.array(self.scales[0], np.intp)] = self.scales[1]
+        return scales
+
+
+@dataclass(kw_only=True)
+class Sparse(Feature):
+    """Each entry goes to the range that holds its key.
+
+    `by` names the key: its "field", its "index", or its "position" in the row. With "vocabulary", it is the
+    position that the index had in training, and for an unknown index, the one that it has.
+    """
+
+    kind = "sparse"
+    by: str
+    ranges: list[Range]
+
+    @classmethod
+    def fit_table(cls, table: Table, options: Features) -> "Sparse":
+        """With libffm's own fields. libFM gets fields that keep a row's entries apart, to interact."""
+        by, spans = (
+            _field_spans(table) if table.layout["format"] == "libffm" else _index_spans(table, options)
+        )
+        names = [f"field_{first if by == 'field' else n}" for n, (first, _) in enumerate(spans)]
+        if strays := sorted(options.hashed.keys() - names):
+            raise ValueError(
+                f"features: there is no field {strays[0]!r} to hash. The fields are: {', '.join(names)}"
+            )
+        most = options.max_slots
+        ranges = [
+            Range(
+                name=name,
+                first=first,
+                last=last,
+                slots=most,
+                max_slots=most,
+                buckets=options.hashed.get(name),
+            )
+            for name, (first, last) in zip(names, spans, strict=True)
+        ]
+        feature = cls(name="features", by=by.replace("vocabulary", "position"), ranges=ranges)
+        sums: list[list[tuple[np.ndarray, ...]]] = [[] for _ in ranges]
+        longest = [1] * len(ranges)
+        for rows in table._rows():
+            for n, own in enumerate(feature._divided(Entries.of(rows))):
+                logs = np.log(np.where(own.value, np.abs(own.value), 1))
+                sums[n].append(_summed(own.number, np.ones(len(logs)), logs, own.value != 0))
+                longest[n] = max(longest[n], int(np.bincount(own.row).max(initial=0)))
+        for part, own_sums, length in zip(ranges, sums, longest, strict=True):
+            indices, counts, logs, nonzero = _summed(*map(np.concatenate, zip(*own_sums, strict=True)))
+            part.learn(Counts(pa.array(indices).cast(TEXT), counts), options.min_count)
+            part.learn_scales(indices, logs, nonzero)
+            part.slots = 1 if length == 1 else min(most, 2 * length)
+        return dataclasses.replace(feature, by=by)
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> "Sparse":
+        return cls(name=saved["name"], by=saved["by"], ranges=[Range(**part) for part in saved["ranges"]])
+
+    def encode(self, rows: Rows) -> Block:
+        entries = Entries.of(rows)
+        blocks, unknown, dropped = [], Counter({"new fields": len(entries.row)}), Counter[str]()
+        for part, own in zip(self.ranges, self._divided(entries), strict=True):
+            blocks.append(part.encode_entries(own, len(rows)))
+            unknown.update({**blocks[-1].unknown, "new fields": -len(own.row)})
+            dropped.update(blocks[-1].dropped)
+        ids, values = (np.hstack([getattr(block, name) for block in blocks]) for name in ("ids", "values"))
+        return Block(ids, values, unknown=unknown, dropped=dropped)
+
+    def sized_for(self, tables: Sequence[Table]) -> "Sparse":
+        longest = np.ones(len(self.ranges), int)
+        for rows in (rows for table in tables for rows in table._rows()):
+            found = [np.bincount(own.row).max(initial=0) for own in self._divided(Entries.of(rows))]
+            longest = np.maximum(longest, found)
+        resized = [part.with_room_for(int(n)) for part, n in zip(self.ranges, longest, strict=True)]
+        return dataclasses.replace(self, ranges=resized)
+
+    def fields(self) -> list[Field]:
+        return [part.fields()[0] for part in self.ranges]
+
+    def weighted(self) -> bool:
+        return True
+
+    def vocabulary_slots(self) -> list[int]:
+        return np.flatnonzero([not part.buckets for part in self.ranges for _ in range(part.slots)]).tolist()
+
+    def summary(self) -> str:
+        return f"{len(self.ranges):,} fields by {self.by}, {sum(part.size for part in self.ranges):,} ids"
+
+    def _divided(self, entries: Entries) -> Iterator[Entries]:
+        """For each range, its own."""
+        keys = {"field": entries.field, "index": entries.number}.get(self.by)
+        keys = places_within(entries.row) if keys is None else keys
+        if self.by == "vocabulary":
+            indices, positions = self._positions
+            found = np.searchsorted(indices, entries.number)
+            keys = np.where(indices[found] == entries.number, positions[found], keys)
+        firsts, lasts = np.array([(part.first, part.last) for part in self.ranges]).T
+        owners = np.searchsorted(firsts, keys, "right") - 1
+        owners = np.where((owners >= 0) & (keys <= lasts[owners]), owners, len(firsts))
+        order = owners.astype(np.min_scalar_type(len(firsts))).argsort(
+            kind="stable"
+        )  # short keys sort by radix
+        for own in np.split(order, np.bincount(owners, minlength=len(firsts)).cumsum())[: len(firsts)]:
+            yield Entries(*(column[own] for column in entries))
+
+    @cached_property
+    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The known indices, in order and then one past any, and the position of each."""
+        known = sorted((int(token), part.first) for part in self.ranges for token in part.vocabulary)
+        indices, positions = np.array([*known, (10**18, 0)]).T
+        return indices, positions
+
+
+def _summed(keys: np.ndarray, *columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    distinct = pa.array(keys).dictionary_encode()
+    return as_numpy(distinct.dictionary), *(np.bincount(as_numpy(distinct.indices), x) for x in columns)
+
+
+def _field_spans(table: Table) -> tuple[str, list[tuple[int, int]]]:
+    fields = sorted(
+        {n for rows in table._rows() for n in pa.array(Entries.of(rows).field).unique().to_pylist()}
+    )
+    return "field", [(n, n) for n in fields or [0]]
+
+
+def _index_spans(table: Table, options: Features) -> tuple[str, list[tuple[int, int]]]:
+    """The fewest ranges of indices with no two entries of a row in one, merged if they are many."""
+    names, longest, parts = ["index", "before", "first", "last", "count"], 1, []
+    folds = [("before", "max"), ("first", "min"), ("last", "max"), ("count", "sum")]
+
+    def by_index(columns: pa.Table) -> pa.Table:
+        grouped = columns.group_by("index").aggregate(folds)
+        return grouped.select(["index", *(f"{name}_{fold}" for name, fold in folds)]).rename_columns(names)
+
+    for rows in table._rows():
+        entries = Entries.of(rows)
+        places = places_within(entries.row)
+        in_order = ((np.diff(entries.number) >= 0) | (places[1:] == 0)).all()
+        order = slice(None) if in_order else np.lexsort((entries.number, entries.row))
+        indices = entries.number[order]
+        before = np.where((places > 0) & (np.roll(indices, 1) < indices), np.roll(indices, 1), -1)
+        parts.append(
+            by_index(pa.table([indices, before, places[order], places[order], np.ones_like(places)], names))
+        )
+        longest = max(longest, int(places.max(initial=0)) + 1)
+    indices, before, first, last, counts = map(
+        np.array, by_index(pa.concat_tables(parts)).sort_by("index").columns
+    )
+
+    cuts, start = [0], 0
+    for n, (index, neighbour) in enumerate(zip(indices.tolist(), before.tolist(), strict=True)):
+        if neighbour >= start:
+            cuts.append(n)
+            start = index
+    most = max(_RANGES, math.ceil(2 * longest / options.max_slots))
+    # Indices that were dealt out as they came have no ranges, but each keeps its position.
+    if longest < len(cuts) and longest <= most and (first == last).all() and not options.hashed:
+        return "vocabulary", [(n, n) for n in range(longest)]
+    if len(cuts) > most:  # into ranges with as many entries each
+        shares = (counts.cumsum() - counts)[cuts] * most // counts.sum()
+        cuts = np.array(cuts)[np.unique(shares, return_index=True)[1]].tolist()
+    starts = [0, *indices[cuts[1:]].tolist(), 10**18]
+    return "index", [(starts[n], starts[n + 1] - 1) for n in range(len(cuts))]

@@ -1,0 +1,104 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ...models._field import Field
+from .._arrow import Texts, matching, text
+from .._cells import absent, plain_numbers
+from .._table import CellError, Counts, Rows
+from .._times import instants
+from .base import Block, Column
+from .integer import FEW
+from .quantiles import quantile_edges, quantile_ids
+from .tokens import Tokens
+
+_EPOCHS = (6e8, 4e9)  # seconds: from 1989 to 2096
+_HOURS, _WEEKDAYS = 25, 8  # each with an id for missing
+
+
+@dataclass(kw_only=True)
+class Timestamp(Tokens):
+    """Four slots: the cell's id, its bucket, and for later days too, its hour and its weekday in UTC.
+
+    Attributes:
+        per_second: of a number that counts from 1970, or None if training met none
+    """
+
+    kind = "timestamp"
+    missing: list[str]
+    edges: list[float]
+    day_first: bool | None
+    per_second: int | None
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        dated = instants(column.sample, True)[0] | instants(column.sample, False)[0]
+        return dated.mean() >= 0.9 or (len(column.sample) > FEW and _per_second(column) is not None)
+
+    @classmethod
+    def fit(cls, column: Column) -> "Timestamp":
+        day_first, per_second = _day_first(column), _per_second(column)
+        feature = cls(
+            name=column.name, missing=column.missing, edges=[], day_first=day_first, per_second=per_second
+        )
+        feature.edges = quantile_edges(feature._seconds(column.texts, column.absent), column.counts)
+        tokens = pc.if_else(column.absent, text(""), column.texts)
+        feature.learn(Counts.of(tokens, column.counts), column.options.min_count)
+        return feature
+
+    def encode(self, rows: Rows) -> Block:
+        texts, places = rows.cells(self.name)
+        gone = absent(texts, self.missing)
+        seconds = self._seconds(texts, gone)
+        hours, weekdays = (
+            1 + seconds // 3600 % 24,
+            1 + (seconds // 86_400 + 3) % 7,
+        )  # 1970 began on a Thursday
+        first_hour = self.size + len(self.edges) + 2
+        slots = [
+            self.ids(pc.if_else(gone, text(""), texts)),
+            self.size + quantile_ids(seconds, self.edges),
+            first_hour + np.nan_to_num(hours),
+            first_hour + _HOURS + np.nan_to_num(weekdays),
+        ]
+        return Block(np.stack(slots, 1).astype(np.int32)[places])
+
+    def fields(self) -> list[Field]:
+        return [Field(self.name, self.size + len(self.edges) + 2 + _HOURS + _WEEKDAYS, 4)]
+
+    def summary(self) -> str:
+        return f"hour, weekday, {super().summary()}, {len(self.edges) + 1} buckets"
+
+    def _seconds(self, texts: Texts, gone: np.ndarray) -> np.ndarray:
+        seconds = plain_numbers(texts) / (self.per_second or np.nan)
+        if (rest := np.isnan(seconds) & ~gone).any():
+            dated, found, _ = instants(texts.filter(rest), self.day_first)
+            seconds[rest] = np.where(dated, found, np.nan)
+        if not self.per_second and (bad := np.isnan(seconds) & ~gone).any():  # large numbers may be ids
+            cell = texts[int(bad.argmax())].as_py()
+            advice = "mend it, list it under missing, or train with the column as categorical"
+            problem = f"{cell!r} in column {self.name!r} is not a date such as 2024-12-31 23:59:59: {advice}"
+            raise CellError(self.name, cell, problem)
+        return np.where(gone | (np.abs(seconds) > 1e15), np.nan, seconds)
+
+
+def _per_second(column: Column) -> int | None:
+    """The unit in which the numbers are dates. Some may be 0 or -1, for "never"."""
+    x = column.sample_numbers[column.sample_numbers > 0]
+    units = (1, 10**3, 10**6, 10**9) if len(x) else ()
+    return next((unit for unit in units if _EPOCHS[0] * unit < x.min() <= x.max() < _EPOCHS[1] * unit), None)
+
+
+def _day_first(column: Column) -> bool | None:
+    if column.options.day_first is not None:
+        return column.options.day_first
+    days, months = (instants(column.sample, first)[0].sum() for first in (True, False))
+    if days == instants(column.sample)[0].sum() == months:  # none ends in its year
+        return None
+    if days == months and not matching(column.sample, r"\d\d?\.\d\d?\..*").any():
+        raise ValueError(
+            f"{column.table._source}: column {column.name!r} holds {column.sample[0].as_py()!r}, which may "
+            "start with the day or the month: set day_first under [features] to true or false"
+        )
+    return bool(days >= months)

@@ -1,0 +1,107 @@
+"""From texts to ids, by a vocabulary or a hash."""
+
+import copy
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import repeat
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...models._field import Field
+from .._arrow import Texts
+from .._table import Cells, Counts
+from .base import Block, Feature
+
+_Bag = TypeVar("_Bag", bound="Bag")
+
+
+@dataclass(kw_only=True)
+class Tokens(Feature):
+    """A token's id is 1 + its place in `vocabulary`, or 0 if it has none.
+
+    With `buckets`, it is the first 15 hexadecimal digits of the MD5 of the token's UTF-8, modulo that.
+    """
+
+    buckets: int | None = None
+    vocabulary: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return self.buckets or 1 + len(self.vocabulary)
+
+    def learn(self, counts: Counts, min_count: int) -> None:
+        """The commonest come first, so that the busy rows of an embedding table lie together."""
+        if not self.buckets:
+            kept = pa.table([counts.texts, counts.rows], ["token", "rows"]).filter(counts.rows >= min_count)
+            order = pc.sort_indices(kept, [("rows", "descending"), ("token", "ascending")])
+            self.vocabulary = kept["token"].take(order).to_pylist()
+
+    def ids(self, tokens: Texts) -> np.ndarray:
+        if self.buckets:
+            digests = (hashlib.md5(token.encode(), usedforsecurity=False) for token in tokens.to_pylist())
+            return np.fromiter((int(md5.hexdigest()[:15], 16) % self.buckets for md5 in digests), np.int32)
+        return np.fromiter(map(self._ids.get, tokens.to_pylist(), repeat(0)), np.int32, len(tokens))
+
+    def unknown(self, ids: np.ndarray) -> dict[str, int]:
+        return {} if self.buckets else {self.name: ids.size - int(np.count_nonzero(ids))}
+
+    def one_each(self, cells: Cells) -> Block:
+        ids = self.ids(cells.texts)[cells.places]
+        return Block(ids[:, None], unknown=self.unknown(ids))
+
+    def fields(self) -> list[Field]:
+        return [Field(self.name, self.size)]
+
+    def vocabulary_slots(self) -> list[int]:
+        return [] if self.buckets else [0]
+
+    def summary(self) -> str:
+        return f"hashed into {self.size:,} ids" if self.buckets else f"{self.size:,} ids"
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: n for n, token in enumerate(self.vocabulary, 1)}
+
+
+@dataclass(kw_only=True)
+class Bag(Tokens):
+    """Several tokens in a row. The first `slots` are kept, and a slot to spare has id 0 and value 0.
+
+    `sized_for` gives it up to `max_slots`.
+    """
+
+    slots: int
+    max_slots: int
+
+    def spread(self, owners: np.ndarray, count: int, ids: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
+        """The ids and the values of entries, in order of their `owners`, as [count, slots]."""
+        places = places_within(owners)
+        fits = places < self.slots
+        arrays = [np.zeros((count, self.slots), np.int32), np.zeros((count, self.slots), np.float32)]
+        for array, entries in zip(arrays, (ids, values), strict=True):
+            array[owners[fits], places[fits]] = entries[fits]
+        return arrays
+
+    def with_room_for(self: _Bag, longest: int) -> _Bag:
+        resized = copy.copy(self)
+        resized._ids, resized.slots = self._ids, max(1, min(longest, self.max_slots))  # one index for both
+        return resized
+
+    def fields(self) -> list[Field]:
+        return [Field(self.name, self.size, self.slots)]
+
+    def weighted(self) -> bool:
+        return True
+
+    def vocabulary_slots(self) -> list[int]:
+        return [] if self.buckets else list(range(self.slots))
+
+
+def places_within(owners: np.ndarray) -> np.ndarray:
+    """For sorted `owners`, how many earlier entries have each one's owner."""
+    counts = np.bincount(owners)
+    return np.arange(len(owners)) - (counts.cumsum() - counts)[owners]

@@ -1,0 +1,84 @@
+"""Rows in memory: pandas, polars, Arrow, a dict of columns and a list of dicts."""
+
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._arrow import Texts
+from .._format_1 import frame_text
+from .part import Options, Part
+from .typed import ROWS, Exceptions, arrow_text, python_text
+
+_CELLS = 1 << 22  # at a time
+
+
+def read_frame(source: Any, options: Options) -> Part:
+    name, columns = _columns(source)
+    lengths = {len(cells) for _, cells in columns if _is_column(cells)} or {1}
+    if len(lengths) > 1:
+        raise ValueError(f"the columns of {name} differ in length: {', '.join(map(str, sorted(lengths)))}")
+    (rows,) = lengths
+    exceptions = frame_text if options.format_1 else None
+
+    def batches() -> Iterator[list[Texts]]:
+        step = min(ROWS, _CELLS // len(columns))
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            yield [
+                _text(getattr(cells, "iloc", cells)[start : start + count], exceptions)
+                if _is_column(cells)
+                else pa.repeat(python_text([cells])[0], count)
+                for _, cells in columns
+            ]
+
+    return Part(name, [str(key) for key, _ in columns], len(columns), batches(), {"format": "dataframe"})
+
+
+def _columns(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
+    if hasattr(source, "iloc") and source.ndim == 2:
+        return "the DataFrame", list(source.items())
+    if isinstance(source, Mapping):
+        if any(isinstance(cells, Mapping) for cells in source.values()):
+            raise ValueError('each column of a dict must be a list: from pandas, use to_dict("list")')
+        return "the dict", list(source.items())
+    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+        keys = dict.fromkeys(key for row in source for key in row)
+        return "the list", [(key, [row.get(key) for row in source]) for key in keys]
+    if hasattr(source, "__arrow_c_stream__") and (hasattr(source, "schema") or hasattr(source, "columns")):
+        table = pa.table(source)
+        return "the table", list(zip(table.column_names, table.columns, strict=True))
+    raise ValueError(
+        "the data must be a path, a list of paths, a DataFrame, an Arrow table, a dict of columns or a "
+        f"list of dicts, got {type(source).__name__}"
+    )
+
+
+def _is_column(cells: Any) -> bool:
+    """Or else it is one value for all rows."""
+    return isinstance(cells, Sized) and not isinstance(cells, str | bytes) and getattr(cells, "ndim", 1) > 0
+
+
+def _text(cells: Any, exceptions: Exceptions | None) -> Texts:
+    if hasattr(cells, "iloc"):
+        if cells.dtype == "category":
+            codes = cells.cat.codes.to_numpy()
+            used, places = np.unique(codes[codes >= 0], return_inverse=True)
+            texts = _text(cells.cat.categories[used].to_series(), exceptions)
+            spread = np.zeros(len(codes), np.intp)
+            spread[codes >= 0] = places
+            return texts.take(pa.array(spread, mask=codes < 0)).fill_null("")
+        if (cells.dtype.kind in "Oc" and not hasattr(cells.dtype, "storage")) or hasattr(
+            cells.dtype, "fill_value"
+        ):
+            return python_text(cells.astype(object))
+        cells = pa.array(cells)
+    elif hasattr(cells, "to_arrow"):
+        cells = cells.to_arrow()
+    elif hasattr(cells, "__array__") and not isinstance(cells, pa.Array | pa.ChunkedArray):
+        cells = np.asarray(cells)
+        cells = pa.array(cells) if cells.ndim == 1 and cells.dtype.kind in "biufmM" else cells
+    if isinstance(cells, pa.ChunkedArray):
+        return pa.concat_arrays([arrow_text(chunk, exceptions) for chunk in cells.chunks])
+    return arrow_text(cells, exceptions) if isinstance(cells, pa.Array) else python_text(cells)

@@ -1,0 +1,79 @@
+"""What a reader is asked, and what it gives."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `read`."""
+
+    format: str | None
+    header: bool | None
+    delimiter: str | None
+    columns: Sequence[str] | None
+    skip: int | None
+    quote: str | None
+    decimal: str | None
+    encoding: str | None
+    expect: Sequence[str]
+    like: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        delimiter, quote = self.delimiter, self.quote
+        for name, holds, wanted in (
+            ("format", self.format in FORMATS, "one of " + ", ".join(FORMATS)),
+            ("header", isinstance(self.header, bool), "true or false"),
+            ("delimiter", delimiter == "::" or _is_character(delimiter), "one character or '::'"),
+            ("columns", isinstance(self.columns, list | tuple), "a list of names"),
+            ("expect", isinstance(self.expect, list | tuple), "a list of names"),
+            ("skip", isinstance(self.skip, int) and self.skip >= 0, "a number of lines"),
+            (
+                "quote",
+                quote == "" or (_is_character(quote) and str(quote).isascii()),
+                "one character or empty",
+            ),
+            ("decimal", self.decimal in (".", ","), "'.' or ','"),
+            ("encoding", isinstance(self.encoding, str), "a name such as cp1252"),
+        ):
+            if (value := getattr(self, name)) is not None and not holds:
+                raise ValueError(f"{name} must be {wanted}, got {value!r}")
+
+    @property
+    def format_1(self) -> bool:
+        """Whether the rows are for an encoder of format 1."""
+        return self.like.get("spelling") == 1
+
+
+def _is_character(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value not in "\r\n"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file or frame.
+
+    Attributes:
+        names: its own, or None if it has none
+        batches: each is a list of columns
+        place: where the row of an index lies, for messages
+    """
+
+    source: str
+    names: list[str] | None
+    width: int
+    batches: Iterable[Sequence[pa.Array | pa.ChunkedArray]]
+    layout: dict[str, Any]
+    place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.width <= MAX_COLUMNS:
+            raise ValueError(
+                f"{self.source} has {self.width:,} columns, and the limit is 1 to {MAX_COLUMNS:,}"
+            )
