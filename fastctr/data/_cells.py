@@ -78,7 +78,15 @@ def canonical(texts: Texts) -> Texts:
             irregular = rewritten(irregular, matching(irregular, pattern), rewrite)
         return irregular
 
-    return rewritten(texts, matching(texts, f"(?:{_IRREGULAR}).*"), by_rules)
+    # Most ids are just letters and digits, which is much quicker to tell than a pattern.
+    irregular = (
+        ~as_numpy(pc.ascii_is_alnum(texts))
+        | as_numpy(pc.ascii_is_upper(texts))
+        | as_numpy(pc.ascii_is_title(texts))
+    )
+    if irregular.any():
+        irregular[irregular] = matching(texts.filter(irregular), f"(?:{_IRREGULAR}).*")
+    return rewritten(texts, irregular, by_rules)
 
 
 def canonical_texts(cells: Sequence[object], spelling: Spelling = canonical) -> list[str]:
@@ -96,6 +104,8 @@ def plain_numbers(texts: Texts) -> np.ndarray:
 def numbers(texts: Texts) -> np.ndarray:
     """Also of money, of percentages as fractions, and of durations in seconds."""
     found = plain_numbers(texts)
+    if not (np.isnan(found) & as_numpy(pc.not_equal(texts, ""))).any():
+        return found
     marked = matching(texts, rf"[-+]?{CURRENCY} ?{NUMBER}|{NUMBER}\pZ?(?:{CURRENCY}|%)")
     if marked.any():
         bare = plain_numbers(pc.replace_substring_regex(texts.filter(marked), rf"{CURRENCY}|%|\pZ", ""))

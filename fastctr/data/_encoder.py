@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..models._field import as_fields
 from . import _format_1
@@ -23,7 +24,7 @@ from ._label import Label
 from ._table import Rows, Table
 
 _FILE, _VERSION = "encoder.json", 2
-_CELLS = 1 << 23  # encoded at a time
+_CELLS = 1 << 24  # encoded at a time
 _log = logging.getLogger("fastctr.data")
 
 
@@ -171,7 +172,9 @@ class Encoder:
     def _encoded(self, rows: Rows, labelled: bool, dropped: Counter[str]) -> Encoded:
         blocks = in_threads(lambda feature: feature.encode(rows), self._features, len(rows))
         # As [width, rows] at first, so that each feature writes to one stretch of memory.
-        arrays = {name: np.ones((width, len(rows)), DTYPES[name]) for name, width in self._widths.items()}
+        arrays = {name: np.empty((width, len(rows)), DTYPES[name]) for name, width in self._widths.items()}
+        if "values" in arrays:
+            arrays["values"].fill(1)
         unknown, dense = Counter[str](), 0
         for block, first in zip(blocks, self._first_slots, strict=False):
             for name, start, found in (
@@ -184,7 +187,7 @@ class Encoder:
             dense += 0 if block.dense is None else block.dense.shape[1]
             unknown.update(block.unknown)
             dropped.update(block.dropped)
-        arrays = {name: np.ascontiguousarray(array.T) for name, array in arrays.items()}
+        arrays = {name: torch.from_numpy(array).T.contiguous().numpy() for name, array in arrays.items()}
         if labelled:
             texts, places = rows.cells(self.label)
             arrays["labels"] = self._label.values(texts).astype(np.float32)[places]

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ._arrow import Texts, each, matching, rewritten
 from ._cells import Spelling, canonical
+from ._readers.typed import arrow_text
 from ._times import duration_text
 
 _DAY = 86_400 * 10**6  # microseconds
@@ -46,6 +47,8 @@ def parquet_text(cells: pa.Array) -> Texts | None:
 
 
 def frame_text(cells: pa.Array) -> Texts | None:
+    if getattr(cells.type, "tz", None):
+        return arrow_text(cells.cast(pa.timestamp("us", "UTC"), safe=False))
     if pa.types.is_duration(cells.type):
         return each(_interval_text)(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()))
     return None

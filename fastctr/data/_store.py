@@ -15,7 +15,7 @@ from ._arrow import as_numpy, in_threads
 from ._cells import SPACES
 
 MAX_CELL_BYTES = 2 << 20
-_BATCH_BYTES = 96 << 20
+_BATCH_BYTES = 32 << 20  # for each hundred columns, up to 800: every column of a batch has a fixed cost
 
 
 class Store:
@@ -43,7 +43,7 @@ class Store:
         self._pending.append(rows)
         self._rows += len(rows)
         self._pending_bytes += rows.get_total_buffer_size()
-        if self._pending_bytes >= _BATCH_BYTES:
+        if self._pending_bytes >= _BATCH_BYTES * min(rows.num_columns // 100 + 1, 8):
             self.flush()
 
     def flush(self) -> None:

@@ -18,6 +18,7 @@ from ._arrow import TEXT, Texts, as_numpy
 from ._cells import Spelling, canonical
 from ._store import Store
 
+_SAMPLE_BYTES = 64 << 20
 _log = logging.getLogger("fastctr.data")
 
 
@@ -51,8 +52,8 @@ class Counts(NamedTuple):
         return cls(distinct.dictionary, np.bincount(as_numpy(distinct.indices), rows).astype(np.int64))
 
     @classmethod
-    def of_cells(cls, parts: Iterable[Cells]) -> "Counts":
-        return cls.merged([cls(texts, np.bincount(places, minlength=len(texts))) for texts, places in parts])
+    def of_cells(cls, cells: Cells) -> "Counts":
+        return cls(cells.texts, np.bincount(cells.places, minlength=len(cells.texts)))
 
     @classmethod
     def merged(cls, parts: list["Counts"]) -> "Counts":
@@ -82,11 +83,12 @@ class Rows:
 
     def as_written(self, name: str) -> Cells:
         column = self.stored(name)
-        places, used = as_numpy(column.indices).astype(np.intp), np.zeros(len(column.dictionary), bool)
-        used[places] = True
-        if used.all():
+        places = as_numpy(column.indices).astype(np.intp)
+        if len(self) == self.table._store.starts[self.batch + 1] - self.table._store.starts[self.batch]:
             return Cells(column.dictionary, places)
-        return Cells(column.dictionary.filter(used), (used.cumsum() - 1)[places])
+        used = np.zeros(len(column.dictionary), bool)
+        used[places] = True
+        return Cells(column.dictionary.filter(used), (used.cumsum() - 1).take(places))
 
     def cells(self, name: str) -> Cells:
         texts, places = self.as_written(name)
@@ -177,8 +179,15 @@ class Table:
             for first in range(0, len(picked), most):
                 yield Rows(self, batch, picked[first : first + most])
 
-    def _counts(self, name: str) -> Counts:
-        written = Counts.of_cells(rows.as_written(name) for rows in self._rows())
+    def _counts(self, name: str, whole: bool = True) -> Counts:
+        """Unless `whole`, a column of long texts is counted only as far as a modest memory goes."""
+        parts, size, distinct = [], 0, 0
+        for rows in self._rows():
+            parts.append(Counts.of_cells(rows.as_written(name)))
+            size, distinct = size + parts[-1].texts.nbytes, distinct + len(parts[-1].texts)
+            if not whole and size > max(_SAMPLE_BYTES, 100 * distinct):
+                break
+        written = Counts.merged(parts)
         spelled = self._spelling(written.texts)
         return written if spelled is written.texts else Counts.of(spelled, written.rows)
 

@@ -72,9 +72,7 @@ class CTRTask(Task):
             say("; ".join(filter(None, [f"{split}: {len(encoded):,} rows", unknown_values(encoded.unknown)])))
         train = Encoded.open(folder / "train")
         if not data.regression and not np.ptp(np.asarray(train.labels)):
-            raise ValueError(
-                f"the label {encoder.label!r} is the same in every training row"
-            )
+            raise ValueError(f"the label {encoder.label!r} is the same in every training row")
         for name in leaking_columns(encoder, train, data.regression):
             _log.warning(
                 f"the column {name!r} alone gives the label away: unless it is known before the label is, list "

@@ -10,10 +10,13 @@ from torch.nn.parallel import DistributedDataParallel
 from ._config import Training
 from ._layers import tensors_of, weights_of
 from ._lazy_adam import LazyAdam
+from ._row_adagrad import RowAdagrad
 from ._runtime import World
 from ._task import Batch, Task
 
-_ACCUMULATOR = 10.0  # Adagrad's first sum of squared gradients
+# Where Adagrad's sums start, for the gradients of a batch's summed loss. It keeps an id's first steps small,
+# so that a rare one is not learned by heart.
+_ACCUMULATOR = 10.0
 
 
 class _Objective(nn.Module):
@@ -45,7 +48,7 @@ class Learner:
             table_rate = settings.table_learning_rate * rate / settings.learning_rate
             batch_size = settings.batch_size or default_batch_size(task.num_samples)
             self._optimizers = [_optimizer(settings.optimizer, others, rate, False)] if others else []
-            self._optimizers.append(_table_optimizer(self._tables, table_rate, batch_size))
+            self._optimizers.append(RowAdagrad(self._tables, table_rate, _ACCUMULATOR / batch_size**2))
         self._dtype = getattr(torch, settings.precision)
         self._scaler = torch.amp.GradScaler(task.device.type, enabled=self._dtype == torch.float16)
         self._objective: nn.Module = _Objective(task, model)
@@ -105,11 +108,6 @@ class Learner:
 def default_batch_size(samples: int) -> int:
     """The greatest power of two from 256 to 4096 that leaves an epoch 256 steps."""
     return next((size for size in (4096, 2048, 1024, 512) if samples >= 256 * size), 256)
-
-
-def _table_optimizer(tables: list[Tensor], rate: float, batch_size: int) -> torch.optim.Optimizer:
-    """Adagrad on the summed loss. An id's first steps are small, so a rare one is not learned by heart."""
-    return torch.optim.Adagrad(tables, rate, initial_accumulator_value=_ACCUMULATOR / batch_size**2)
 
 
 def _optimizer(name: str, parameters: list[Tensor], rate: float, sparse: bool) -> torch.optim.Optimizer:

@@ -100,7 +100,7 @@ class Rows:
         """The columns with no role that hold 0 and 1, and so may say which rows are choices."""
         table, found = self._table, []
         for name in set(table.columns) - set(map(table._name, self._names.values())):
-            texts = table._counts(name).texts
+            texts = table._counts(name, whole=False).texts
             ones, zeros = among(texts, ("1", *TRUE)), among(texts, ("0", "-1", *FALSE))
             found += [name] * bool(ones.any() and zeros.any() and (ones | zeros | among(texts, [""])).all())
         return sorted(found)

@@ -37,9 +37,9 @@ def table_writer(out: str | os.PathLike[str], source: object) -> Iterator[Callab
     path = Path(out)
     from ..data._readers.files import files_of
 
+    write = _writer(path)
     if any(file.path.resolve() == path.resolve() for file in files_of(source) or ()):
         raise ValueError(f"{out} is the data: name another file to write")
-    write = _writer(path)
     with replacing(path) as file:
         yield partial(write, file)
 

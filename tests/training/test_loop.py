@@ -144,6 +144,33 @@ def test_log_loss_picks_the_epoch_if_asked_or_if_auc_is_undefined(auc, monitor, 
     assert (run.progress.monitor, run.progress.best_epoch) == ("log_loss", 2)
 
 
+def test_several_validations_an_epoch_stop_within_one(tmp_path, device):
+    task = Toy(device, [(auc, 1) for auc in (0.5, 0.6, 0.7, 0.6, 0.6)])
+    run = loop(task, tmp_path, batch_size=3, validations=2, patience=2)
+    torch.testing.assert_close(run.run().state_dict(), task.validated[2], rtol=0, atol=0)
+    assert [record["epoch"] for record in run.progress.history] == [0.5, 1, 1.5, 2, 2.5]
+    assert run.progress.best_epoch == 1.5
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_tables_take_adagrad_on_the_summed_loss_and_the_rest_adam(sparse, device):
+    task, model, plain = Toy(device), deepfm(sparse=sparse).to(device), deepfm().to(device)
+    plain.load_state_dict(model.state_dict())
+    learner = Learner(task, model, Training(table_learning_rate=0.1, batch_size=10), 1e-3, World())
+    tables = list(plain.embedding_parameters())
+    adagrad = torch.optim.Adagrad(tables, 0.1, initial_accumulator_value=10)
+    adam = torch.optim.Adam(set(plain.parameters()) - set(tables))
+    for _ in range(3):
+        learner.step(task.whole(), 1)
+        plain.zero_grad()
+        task.loss(plain, task.whole()).backward()
+        for table in tables:
+            table.grad *= 10
+        adagrad.step()
+        adam.step()
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
 def test_with_no_validation_every_epoch_runs(tmp_path, device):
     run = loop(Toy(device), tmp_path, epochs=3, patience=1)
     run.run()

@@ -7,14 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import fastctr
+from fastctr.data import read
 from fastctr.training import _train, evaluate, load
 from fastctr.training._config import read_config
 from fastctr.training._matching import MatchingTask
 from fastctr.training._matching_log import Log
+from fastctr.training._matching_rows import Rows
 from fastctr.training._task import Job, model_class
 
 from . import choices
@@ -85,15 +89,51 @@ def test_the_config_wins_over_a_models_own_defaults(log, tmp_path):
 def test_the_last_items_are_held_out_in_file_order(tmp_path):
     data = pairs(tmp_path / "log.csv", "A1 B2 A2 C4 A3 B3 A2 A4 C1 C5 A1")
     _, splits, said = prepared(data)
-    assert splits == {"train": "A1 B2 A2 C4 B3", "valid": "A3 C1", "test": "A4 C?"}
+    assert splits == {"train": "A1 B2 A2 C4 B3", "valid": "A3 C1", "test": "A4 C?", "read": ""}
     assert "2 rows repeat" in said
     assert "1 with an item that training never saw, counted as misses" in said
+
+
+@pytest.mark.parametrize("order", [["item"], ["user", "item"]])
+def test_a_file_that_is_sorted_by_item_is_held_out_at_random(order, tmp_path, caplog):
+    random = np.random.default_rng(0)
+    chosen = pd.DataFrame(
+        [(u, i) for u in range(60) for i in random.choice(30, 8, replace=False)], columns=["user", "item"]
+    )
+    chosen.to_csv(tmp_path / "log.csv", index=False)
+    prepared(tmp_path / "log.csv")
+    assert not caplog.text
+    chosen.sort_values(order).to_csv(tmp_path / "log.csv", index=False)
+    log = prepared(tmp_path / "log.csv")[0]._log
+    assert 10 < np.mean([int(log.items.names[n]) for n in log.splits["test"][1]]) < 19
+    assert "sorted by item" in caplog.text
+
+
+def test_an_ignored_column_of_zeros_and_ones_is_named(tmp_path, caplog):
+    data = write(
+        tmp_path / "log.csv", ["A105", "A214", "B211", "B302", "C313"], ("user", "item", "liked", "stars")
+    )
+    prepared(data)
+    assert [record.message.partition(" is ")[0] for record in caplog.records] == ["the 0/1 column 'liked'"]
+
+
+def test_times_are_ordered_to_the_nanosecond_across_zones(tmp_path):
+    times = ["2024-01-01 13:00:00.000000002+01:00", "2024-01-01T12:00:00.000000001Z", "2024-01-01 14:00+03"]
+    data = write(tmp_path / "log.csv", list(zip("AAA", "123", times, strict=True)), ("user", "item", "when"))
+    table = read(data)
+    config = read_config({"data": {"user": "user", "item": "item", "time": "when"}})
+    assert Rows(table, config, table.layout).chosen(needs_time=True)[1].tolist() == ["3", "2", "1"]
+
+
+def test_too_large_a_sample_is_refused_before_the_data_is_read(tmp_path):
+    with pytest.raises(ValueError, match="samples at most 10,000 items"):
+        fit(tmp_path / "absent.csv", tmp_path / "out", matching={"sample": 10**9})
 
 
 def test_files_take_the_place_of_held_out_items(tmp_path):
     data, held = pairs(tmp_path / "log.csv", "A1 A2 B2 B3 B1 C3"), pairs(tmp_path / "held.csv", "A3 A1 D1 C9")
     task, splits, said = prepared(data, valid=held)
-    assert splits == {"train": "A1 A2 B2 B3 B1 C3", "valid": "A3 A1 ?1 C?"}
+    assert splits == {"train": "A1 A2 B2 B3 B1 C3", "valid": "A3 A1 ?1 C?", "read": ""}
     assert "1 of users that training never saw, left out; 1 that are training pairs, left out" in said
     assert task.evaluate(task.build(), "valid")["hr@10"] == 0.5
     assert task.num_samples == 3  # B has no negative

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 from fastctr.cli import main
-from fastctr.data import read
 from fastctr.training import _train, evaluate, export, load, predict, recommend, train
 
 from .choices import fit, rows, write
@@ -54,9 +53,34 @@ def test_ids_are_text(folders):
     assert set(seven.items) ^ set(padded.items) == {'a "b", c', "g0i0"}
 
 
-def test_a_requested_id_is_spelt_as_a_cell_would_be():
-    names = ["12.0", "-3.00", "012.0", "1.50", "10", " a ", "True", "FALSE", "tRUE", "1e3"]
-    assert [as_cell(name) for name in names] == read(pd.DataFrame({"id": names})).column("id").tolist()
+def test_ids_come_back_as_they_came_and_are_found_in_any_spelling(tmp_path):
+    items = ["12.0", "TRUE", "e\u0301", "2024-01-01T00:00:00Z", "[1, 2]"]
+    chosen = pd.DataFrame(
+        [(f"{u}.0", items[(u + n) % 5]) for u in range(5) for n in range(4)], columns=["user", "item"]
+    )
+    fit(chosen, tmp_path, training={"epochs": 1})
+    trained = load(tmp_path)
+    assert trained.users[0] == "0.0"
+    assert sorted(trained.items) == sorted(items)
+    assert [found[:2] for found in trained.recommend([0, " 1.00"])] == [
+        ("0", items[4:]),
+        (" 1.00", items[:1]),
+    ]
+
+
+def test_all_that_a_user_rated_is_left_out(tmp_path):
+    rated = [(f"u{u}", f"i{(u + n) % 9}", 1 + 4 * (n < 4)) for u in range(9) for n in range(7)]
+    rated += [("grumpy", f"i{n}", 1) for n in range(6)]
+    ratings = {"rating": "stars", "min_rating": 4}
+    fit(
+        pd.DataFrame(rated, columns=["user", "item", "stars"]),
+        tmp_path,
+        matching=ratings,
+        training={"epochs": 1},
+    )
+    first, grumpy = recommend(tmp_path, ["u0", "grumpy"], 3)
+    assert (sorted(first.items), sorted(grumpy.items)) == (["i7", "i8"], ["i6", "i7", "i8"])
+    assert len(recommend(tmp_path, "u0", 9, include_seen=True)[0].items) == 9
 
 
 def test_an_unknown_user_gets_the_most_popular_items(folders, caplog):

@@ -40,7 +40,9 @@ def test_a_run_learns_stops_early_and_keeps_its_best_epoch(run):
     folder, results = run
     assert results["test"]["auc"] > 0.9
     assert len(results["history"]) == results["best_epoch"] + 2 < 30
-    assert results["valid"] == max((epoch["valid"] for epoch in results["history"]), key=lambda m: m["auc"])
+    assert results["valid"] == min(
+        (epoch["valid"] for epoch in results["history"]), key=lambda m: m["log_loss"]
+    )
     assert json.loads((folder / "out/metrics.json").read_text()) == results
     assert evaluate(folder / "out", folder / "test.csv") == results["test"]
 
@@ -120,7 +122,7 @@ def test_a_dataframe_trains_as_its_file_does_and_the_seed_matters(clicks, tmp_pa
 def test_regression(clicks, tmp_path):
     write(clicks, [row | {"click": int(row["user"][1]) - 1.5} for row in rows()])
     results = fit(clicks, tmp_path / "out", "LR", data={"regression": True}, training={"epochs": 20})
-    assert (results["monitor"], list(results["test"])) == ("rmse", ["pearson", "rmse"])
+    assert (results["monitor"], list(results["test"])) == ("rmse", ["pearson", "rmse", "baseline_rmse"])
     assert results["test"]["rmse"] < 0.2
     assert predict(tmp_path / "out", clicks).max() == pytest.approx(3.5, abs=0.4)
 

@@ -27,7 +27,10 @@ class Block:
 
 @dataclass
 class Column:
-    """A column of the training rows, as its distinct `texts` and their `counts`."""
+    """A column of the training rows, as its distinct `texts` and their `counts`.
+
+    Of long texts, such as documents or lists, these may cover only the first rows.
+    """
 
     table: Table
     name: str
@@ -37,7 +40,7 @@ class Column:
     mlp: bool
 
     def __post_init__(self) -> None:
-        self.texts, self.counts = self.table._counts(self.name)
+        self.texts, self.counts = self.table._counts(self.name, whole=False)
         self.missing = [str(mark) for mark in self.options.missing]
 
     @cached_property
@@ -48,7 +51,7 @@ class Column:
     def sample(self) -> Texts:
         """Enough of the texts that are not missing to tell their kind."""
         present = np.flatnonzero(~self.absent)
-        return self.texts.take(present[:: len(present) // 10_000 + 1])
+        return self.texts.take(present[:: len(present) // 2000 + 1])
 
     @cached_property
     def sample_numbers(self) -> np.ndarray:

@@ -14,7 +14,9 @@ class Categorical(Tokens):
     @classmethod
     def fit(cls, column: Column) -> "Categorical":
         feature = cls(name=column.name, buckets=column.buckets)
-        feature.learn(Counts(column.texts, column.counts), column.options.min_count)
+        whole = column.buckets or column.counts.sum() == len(column.table)
+        counts = Counts(column.texts, column.counts) if whole else column.table._counts(column.name)
+        feature.learn(counts, column.options.min_count)
         return feature
 
     def encode(self, rows: Rows) -> Block:

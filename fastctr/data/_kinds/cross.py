@@ -22,7 +22,7 @@ class Cross(Tokens):
     missing: list[str]
 
     def fitted_on(self, table: Table, min_count: int) -> "Cross":
-        self.learn(Counts.of_cells(map(self._cells, table._rows())), min_count)
+        self.learn(Counts.merged([Counts.of_cells(self._cells(rows)) for rows in table._rows()]), min_count)
         return self
 
     def encode(self, rows: Rows) -> Block:

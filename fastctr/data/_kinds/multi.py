@@ -30,9 +30,10 @@ class Multi(Bag):
             name=column.name, buckets=column.buckets, separator=column.separator, slots=most, max_slots=most
         )
         parts = []
-        for first in range(0, len(column.texts), 1 << 14):  # all items at once could be many times the file
-            tokens, owners = feature._tokens(column.texts[first : first + (1 << 14)], column.table._spelling)
-            parts.append(Counts.of(tokens, column.counts[first + owners] * (places_within(owners) < most)))
+        for rows in column.table._rows():
+            texts, counts = Counts.of_cells(rows.cells(column.name))
+            tokens, owners = feature._tokens(texts, column.table._spelling)
+            parts.append(Counts.of(tokens, counts[owners] * (places_within(owners) < most)))
         feature.learn(Counts.merged(parts), column.options.min_count)
         return feature
 

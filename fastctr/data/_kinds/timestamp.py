@@ -33,8 +33,9 @@ class Timestamp(Tokens):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        dated = instants(column.sample, True)[0] | instants(column.sample, False)[0]
-        return dated.mean() >= 0.9 or (len(column.sample) > FEW and _per_second(column) is not None)
+        if matching(column.sample, r"\d+[-/.]\d+[-/.]\d.*").mean() < 0.9:
+            return len(column.sample) > FEW and _per_second(column) is not None
+        return (instants(column.sample, True)[0] | instants(column.sample, False)[0]).mean() >= 0.9
 
     @classmethod
     def fit(cls, column: Column) -> "Timestamp":

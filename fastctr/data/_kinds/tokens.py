@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...models._field import Field
-from .._arrow import Texts
+from .._arrow import TEXT, Texts, as_numpy
 from .._table import Cells, Counts
 from .base import Block, Feature
 
@@ -44,13 +44,15 @@ class Tokens(Feature):
         if self.buckets:
             digests = (hashlib.md5(token.encode(), usedforsecurity=False) for token in tokens.to_pylist())
             return np.fromiter((int(md5.hexdigest()[:15], 16) % self.buckets for md5 in digests), np.int32)
+        if len(tokens) > 1000 + len(self.vocabulary) // 10:  # Arrow is faster, but hashes the vocabulary anew
+            return as_numpy(pc.index_in(tokens, self._tokens_array).fill_null(-1)) + 1
         return np.fromiter(map(self._ids.get, tokens.to_pylist(), repeat(0)), np.int32, len(tokens))
 
     def unknown(self, ids: np.ndarray) -> dict[str, int]:
         return {} if self.buckets else {self.name: ids.size - int(np.count_nonzero(ids))}
 
     def one_each(self, cells: Cells) -> Block:
-        ids = self.ids(cells.texts)[cells.places]
+        ids = self.ids(cells.texts).take(cells.places)
         return Block(ids[:, None], unknown=self.unknown(ids))
 
     def fields(self) -> list[Field]:
@@ -61,6 +63,10 @@ class Tokens(Feature):
 
     def summary(self) -> str:
         return f"hashed into {self.size:,} ids" if self.buckets else f"{self.size:,} ids"
+
+    @cached_property
+    def _tokens_array(self) -> Texts:
+        return pa.array(self.vocabulary, TEXT)
 
     @cached_property
     def _ids(self) -> dict[str, int]:

@@ -25,7 +25,7 @@ class Vector(Feature):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        found, owners = items(column.sample[:1000], column.separator)
+        found, owners = items(column.sample[:500], column.separator)
         lengths, x = np.bincount(owners), plain_numbers(found)
         if lengths.min() < 2 or lengths.min() < lengths.max() or (np.isnan(x) & ~absent(found, ())).any():
             return False

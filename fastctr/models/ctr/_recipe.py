@@ -14,6 +14,6 @@ class Recipe:
         options: the class's arguments that differ from its defaults, which are its paper's
     """
 
-    table_rate: float = 0.05
+    table_rate: float = 0.02
     rate: float = 1e-3
     options: Mapping[str, Any] = field(default_factory=dict)
