@@ -35,7 +35,8 @@ _OTHERS: dict[str, tuple[float | None, float, float, dict[str, Any]]] = {
 
 def _frappe(model: str, rate: float, l2: float, options: dict[str, Any], **training: Any) -> dict[str, Any]:
     """`train`'s options. The rate is cut tenfold after each epoch that does not gain `min_delta` in AUC."""
-    recipe = {"batch_size": 4096, "clip_norm": 10.0, "plateau_factor": 0.1, "patience": 2, "min_delta": 1e-4}
+    recipe: dict[str, Any] = {"batch_size": 4096, "clip_norm": 10.0, "plateau_factor": 0.1, "patience": 2, "min_delta": 1e-4}
+    recipe |= {"monitor": "auc", "unknown_rate": 0.0}
     config = {
         "features": {"default": "categorical", "min_count": 1},
         "model": options if model == "LR" else {"embed_dim": 10} | options,

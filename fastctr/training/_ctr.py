@@ -75,8 +75,8 @@ class CTRTask(Task):
             raise ValueError(f"the label {encoder.label!r} is the same in every training row")
         for name in leaking_columns(encoder, train, data.regression):
             _log.warning(
-                f"the column {name!r} alone gives the label away: unless it is known before the label is, list "
-                "it under [features] ignore"
+                f"the column {name!r} alone gives the label away: unless it is known before the label is, "
+                "list it under [features] ignore"
             )
 
     def __init__(self, job: Job, folder: Path, device: torch.device) -> None:
