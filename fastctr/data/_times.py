@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ._arrow import TEXT, Texts, as_numpy, text
+from ._arrow import TEXT, Texts, as_numpy, matching, rewritten, text
 
-YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"((?i:{'|'.join(_MONTHS)}))[a-z]*\.?"
 DURATION = r"(?:(-?\d{1,9}) days?,? ?)?(?:([-+]?)(\d{1,9}):(\d\d):(\d\d)(?:\.(\d{1,9}))?)?"
 _INSTANT = (
     r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
     r"(?:,?[T ](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{1,9})\d*)?)?"
-    r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
 _NANOSECONDS = 10**9
 
@@ -21,10 +22,9 @@ _NANOSECONDS = 10**9
 def instants(texts: Texts, day_first: bool | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which texts are dates, their seconds since 1970 in UTC, and the nanoseconds after those.
 
-    A date that ends in its year is read only if `day_first` says how.
+    A date such as 01/02/2024 is read only if `day_first` says how.
     """
-    if day_first is not None:
-        texts = pc.replace_substring_regex(texts, f"^{YEAR_LAST}", r"\3-\2-\1" if day_first else r"\3-\1-\2")
+    texts = rewritten(texts, ~matching(texts, r"\d{4}.*"), lambda others: _year_first(others, day_first))
     found = pc.extract_regex(texts, _INSTANT)
 
     def part(name: str) -> Texts:
@@ -44,6 +44,23 @@ def instants(texts: Texts, day_first: bool | None = None) -> tuple[np.ndarray, n
     minute = minute + np.where(as_numpy(pc.equal(part("sign"), "-")), zone, -zone)
     seconds = ((days.astype(np.int64) * 24 + hour) * 60 + minute) * 60 + second
     return valid, seconds, as_numpy(pc.utf8_rpad(part("fraction"), 9, "0").cast(pa.int64()))
+
+
+def _year_first(texts: Texts, day_first: bool | None) -> Texts:
+    rules = [
+        (rf"^(?:[A-Z][a-z]+, )?(\d\d?)[ -]{_MONTH}[ -](\d{{4}})", r"\3-\2-\1"),
+        (rf"^(?:[A-Z][a-z]+, )?{_MONTH} (\d\d?),? (\d{{4}})", r"\3-\1-\2"),
+        *((rf"(?i)-{name}-", f"-{n}-") for n, name in enumerate(_MONTHS, 1)),
+    ]
+    if day_first is not None:
+        rules += [
+            (r"^(\d\d?/\d\d?/)([0-6]\d)\b", r"\120\2"),
+            (r"^(\d\d?/\d\d?/)([7-9]\d)\b", r"\119\2"),
+            (r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", r"\3-\2-\1" if day_first else r"\3-\1-\2"),
+        ]
+    for pattern, replacement in rules:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
 
 
 def in_utc(texts: Texts) -> Texts:

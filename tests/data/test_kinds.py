@@ -110,15 +110,20 @@ def test_money_and_percentages_are_numbers(fit, encode):
         lambda t: t,
         lambda t: t.as_unit("ms").asi8,
         lambda t: t.strftime("%d.%m.%Y %H:%M"),
+        lambda t: t.strftime("%m/%d/%y %H:%M"),
+        lambda t: t.strftime("%a, %d %b %Y %H:%M:%S GMT"),
+        lambda t: t.strftime("%B %d, %Y %I:%M %p"),
         lambda t: t.strftime("%m/%d/%Y %I:%M:%S %p"),
     ],
 )
 def test_a_timestamp_gives_its_hour_and_weekday(fit, encode, write):
     encoder = fit(frame(t=write(pd.date_range("2024-01-10", periods=200, freq="h"))))
     later = pd.date_range("2031-05-20", periods=200, freq="h")
-    hours, weekdays = encode(encoder, frame(t=write(later))).ids[:, 2:].T.numpy()
+    ids = encode(encoder, frame(t=write(later))).ids
+    assert ids.equal(encode(encoder, frame(t=later)).ids)
+    hours, weekdays = ids[:, 2:].T.numpy()
     assert (hours - hours.min() == later.hour).all()
-    assert (weekdays - weekdays.min() == later.weekday).all()
+    assert (weekdays - weekdays.min() == later.day_of_week).all()
 
 
 def test_day_first(fit, encode):
@@ -155,7 +160,7 @@ VERSION_2 = {
          "edges": [5.0]},
         {"kind": "real", "name": "r", "missing": [], "mean": 1.0, "deviation": 2.0, "limit": 8.0,
          "edges": [2.5]},
-        {"kind": "timestamp", "name": "t", "buckets": None, "vocabulary": ["2024-01-01"], "missing": [],
+        {"kind": "timestamp", "name": "t", "buckets": None, "vocabulary": ["1704067200"], "missing": [],
          "edges": [], "day_first": None, "per_second": None},
         {"kind": "vector", "name": "v", "separator": "|", "means": [0.0, 1.0], "deviations": [1.0, 2.0],
          "embedded": False},

@@ -1,10 +1,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...models._field import Field
-from .._arrow import Texts, matching, text
+from .._arrow import TEXT, Texts, matching, rewritten, text
 from .._cells import absent, plain_numbers
 from .._table import CellError, Counts, Rows
 from .._times import instants
@@ -33,7 +34,7 @@ class Timestamp(Tokens):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        if matching(column.sample, r"\d+[-/.]\d+[-/.]\d.*").mean() < 0.9:
+        if matching(column.sample, r"(?:\w+, )?\w+[-/. ]+\w+[-/., ]+\d\d.*|\d{4}[-/.].*").mean() < 0.9:
             return len(column.sample) > FEW and _per_second(column) is not None
         return (instants(column.sample, True)[0] | instants(column.sample, False)[0]).mean() >= 0.9
 
@@ -43,22 +44,21 @@ class Timestamp(Tokens):
         feature = cls(
             name=column.name, missing=column.missing, edges=[], day_first=day_first, per_second=per_second
         )
-        feature.edges = quantile_edges(feature._seconds(column.texts, column.absent), column.counts)
-        tokens = pc.if_else(column.absent, text(""), column.texts)
+        tokens, seconds = feature._read(column.texts)
+        feature.edges = quantile_edges(seconds, column.counts)
         feature.learn(Counts.of(tokens, column.counts), column.options.min_count)
         return feature
 
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)
-        gone = absent(texts, self.missing)
-        seconds = self._seconds(texts, gone)
+        tokens, seconds = self._read(texts)
         hours, weekdays = (
             1 + seconds // 3600 % 24,
             1 + (seconds // 86_400 + 3) % 7,
         )  # 1970 began on a Thursday
         first_hour = self.size + len(self.edges) + 2
         slots = [
-            self.ids(pc.if_else(gone, text(""), texts)),
+            self.ids(tokens),
             self.size + quantile_ids(seconds, self.edges),
             first_hour + np.nan_to_num(hours),
             first_hour + _HOURS + np.nan_to_num(weekdays),
@@ -71,17 +71,22 @@ class Timestamp(Tokens):
     def summary(self) -> str:
         return f"hour, weekday, {super().summary()}, {len(self.edges) + 1} buckets"
 
-    def _seconds(self, texts: Texts, gone: np.ndarray) -> np.ndarray:
-        seconds = plain_numbers(texts) / (self.per_second or np.nan)
+    def _read(self, texts: Texts) -> tuple[Texts, np.ndarray]:
+        """The tokens, which for dates are their seconds however they are written, and the seconds or NaN."""
+        gone, seconds = absent(texts, self.missing), plain_numbers(texts) / (self.per_second or np.nan)
+        tokens = pc.if_else(gone, text(""), texts)
         if (rest := np.isnan(seconds) & ~gone).any():
             dated, found, _ = instants(texts.filter(rest), self.day_first)
             seconds[rest] = np.where(dated, found, np.nan)
+            tokens = rewritten(
+                tokens, rest, lambda words: pc.if_else(dated, pa.array(found).cast(TEXT), words)
+            )
         if not self.per_second and (bad := np.isnan(seconds) & ~gone).any():  # large numbers may be ids
             cell = texts[int(bad.argmax())].as_py()
             advice = "mend it, list it under missing, or train with the column as categorical"
             problem = f"{cell!r} in column {self.name!r} is not a date such as 2024-12-31 23:59:59: {advice}"
             raise CellError(self.name, cell, problem)
-        return np.where(gone | (np.abs(seconds) > 1e15), np.nan, seconds)
+        return tokens, np.where(gone | (np.abs(seconds) > 1e15), np.nan, seconds)
 
 
 def _per_second(column: Column) -> int | None:

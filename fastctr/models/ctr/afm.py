@@ -10,6 +10,7 @@ from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import linear
 from ._model import CTRModel
+from ._recipe import Recipe
 
 
 class _Explanation(NamedTuple):
@@ -27,6 +28,8 @@ class AFM(CTRModel):
         attention_dim: the size of h
         attention_dropout: a further dropout, on a
     """
+
+    _recipe = Recipe(table_rate=0.05, rate=0.01, options={"dropout": 0.0})
 
     def __init__(
         self,

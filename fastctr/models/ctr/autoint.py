@@ -8,6 +8,7 @@ from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class AutoInt(CTRModel):
@@ -16,6 +17,8 @@ class AutoInt(CTRModel):
     Args:
         hidden: if it has sizes, mlp_head(MLP([flat(E); dense])) of the first E is added to z
     """
+
+    _recipe = Recipe(options={"attention_layers": 2, "head_dim": 8})
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class DCN(CTRModel):
@@ -17,6 +18,12 @@ class DCN(CTRModel):
     Args:
         cross_layers: L, the number of steps x_(l+1) = x_0 (x_l . w_l) + b_l + x_l
     """
+
+    _recipe = Recipe(
+        table_rate=0.01,
+        rate=7e-4,
+        options={"cross_layers": 2, "hidden": (400, 400), "dropout": 0.5, "batch_norm": False},
+    )
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class DeepCrossing(CTRModel):
@@ -16,6 +17,8 @@ class DeepCrossing(CTRModel):
         embed_relu: whether the embeddings pass through that bias and ReLU
         hidden: the inner width of each unit x <- ReLU(x + W2 ReLU(W1 x + b1) + b2)
     """
+
+    _recipe = Recipe(rate=7e-4, options={"embed_dim": 10, "hidden": (256, 128, 64), "dropout": 0.3})
 
     def __init__(
         self,

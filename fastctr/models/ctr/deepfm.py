@@ -7,10 +7,13 @@ from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class DeepFM(CTRModel):
     """DeepFM (Guo et al., 2017): z = linear + FM's pair term + head(MLP([flat(E); dense]))."""
+
+    _recipe = Recipe(table_rate=0.015, rate=7e-4)
 
     def __init__(
         self,

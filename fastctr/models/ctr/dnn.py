@@ -6,10 +6,13 @@ from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class DNN(CTRModel):
     """Embeddings into an MLP: z = head(MLP([flat(E); dense]))."""
+
+    _recipe = Recipe(rate=7e-4, options={"dropout": 0.5})
 
     def __init__(
         self,

@@ -3,6 +3,7 @@ from torch import Tensor
 from .._embedding import FieldAware, LinearTerm
 from .._field import Fields
 from ._model import CTRModel
+from ._recipe import Recipe
 
 
 class FFM(CTRModel):
@@ -10,6 +11,8 @@ class FFM(CTRModel):
 
     e_ij is the vector that field i's id keeps for field j. The table's place for e_ii is unused.
     """
+
+    _recipe = Recipe(table_rate=0.04)
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import linear
 from ._model import CTRModel
+from ._recipe import Recipe
 
 
 class _Explanation(NamedTuple):
@@ -30,6 +31,8 @@ class FiGNN(CTRModel):
         gru: if False, h_i + m_i stands for GRU(m_i, h_i)
         share_steps: whether all steps have the same W_in, W_out and b
     """
+
+    _recipe = Recipe(options={"head_dim": 8})
 
     def __init__(
         self,

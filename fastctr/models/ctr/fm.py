@@ -4,10 +4,13 @@ from ...nn import BiInteraction
 from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from ._model import CTRModel
+from ._recipe import Recipe
 
 
 class FM(CTRModel):
     """Factorization machine (Rendle, 2010): z = linear + the sum over i < j of <e_i, e_j>."""
+
+    _recipe = Recipe(table_rate=0.02)
 
     def __init__(
         self,

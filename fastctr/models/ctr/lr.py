@@ -3,10 +3,13 @@ from torch import Tensor
 from .._embedding import LinearTerm
 from .._field import Fields
 from ._model import CTRModel
+from ._recipe import Recipe
 
 
 class LR(CTRModel):
     """Logistic regression: z = b + the sum of w_i x_i."""
+
+    _recipe = Recipe(table_rate=0.04)
 
     def __init__(self, fields: Fields, *, sparse: bool = False) -> None:
         super().__init__(fields)

@@ -8,6 +8,7 @@ from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, BatchNorm, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class NFM(CTRModel):
@@ -18,6 +19,8 @@ class NFM(CTRModel):
     Args:
         interaction_dropout: the dropout on bi
     """
+
+    _recipe = Recipe(options={"embed_dim": 16, "interaction_dropout": 0.2, "batch_norm": False})
 
     def __init__(
         self,

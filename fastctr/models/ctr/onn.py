@@ -11,6 +11,7 @@ from .._field import Field, Fields, positions
 from .._indices import WithIndices
 from .._mlp import MLP, BatchNorm, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 _Pairs = Sequence[tuple[int, int]]
 
@@ -27,6 +28,8 @@ class ONN(CTRModel):
         user_fields, item_fields: by name or position. Keep only the pairs of a user field and an item field.
             If just one list is given, the other is all the remaining fields.
     """
+
+    _recipe = Recipe(rate=5e-4, options={"embed_dim": 4, "dropout": 0.5, "batch_norm": False})
 
     def __init__(
         self,

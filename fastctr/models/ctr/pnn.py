@@ -10,6 +10,7 @@ from .._embedding import Embedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class PNN(CTRModel):
@@ -24,6 +25,8 @@ class PNN(CTRModel):
         kernel: K_ij of the "kernel" product is "full", "diagonal" or "scalar"
         combine: "add", or "concat" to feed [l_z; l_p] to the MLP instead
     """
+
+    _recipe = Recipe(table_rate=0.01, rate=5e-4)
 
     def __init__(
         self,

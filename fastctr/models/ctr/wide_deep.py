@@ -8,6 +8,7 @@ from .._field import Fields
 from .._mlp import MLP, linear
 from ._crosses import Crosses
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class WideDeep(CTRModel):
@@ -17,6 +18,8 @@ class WideDeep(CTRModel):
         crosses: groups of two or more fields, by name or position. Each tuple of a group's ids has a weight.
         cross_buckets: the most weights that one cross has. A cross with more tuples than that is hashed.
     """
+
+    _recipe = Recipe(rate=7e-4, options={"embed_dim": 10, "hidden": (400, 400, 400), "dropout": 0.5})
 
     def __init__(
         self,

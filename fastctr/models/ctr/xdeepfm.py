@@ -8,6 +8,7 @@ from .._embedding import Embedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
+from ._recipe import Recipe
 
 
 class XDeepFM(CTRModel):
@@ -16,6 +17,8 @@ class XDeepFM(CTRModel):
     Args:
         cin_sizes, cin_bias, cin_activation, cin_split_half: the options of `fastctr.nn.CIN`
     """
+
+    _recipe = Recipe(rate=7e-4, options={"cin_sizes": (32, 32), "dropout": 0.5})
 
     def __init__(
         self,
