@@ -4,6 +4,9 @@ from typing import Any
 
 from .entry import Entry
 
+# The files, with their labels, on which the defaults are compared with a logistic regression.
+SAMPLES = {"avazu/train-10k": "click", "criteo/train_examples.txt": None, "coupon/coupon.csv.gz": "Y"}
+SEEDS = range(3)
 _FRAPPE = {"data": "frappe/train.csv", "valid": "frappe/valid.csv", "test": "frappe/test.csv"}
 _MARGIN = 0.003  # how far under a published AUC a model may be
 _MLP = {"hidden": [200, 200], "dropout": 0.1}
@@ -35,7 +38,13 @@ _OTHERS: dict[str, tuple[float | None, float, float, dict[str, Any]]] = {
 
 def _frappe(model: str, rate: float, l2: float, options: dict[str, Any], **training: Any) -> dict[str, Any]:
     """`train`'s options. The rate is cut tenfold after each epoch that does not gain `min_delta` in AUC."""
-    recipe: dict[str, Any] = {"batch_size": 4096, "clip_norm": 10.0, "plateau_factor": 0.1, "patience": 2, "min_delta": 1e-4}
+    recipe: dict[str, Any] = {
+        "batch_size": 4096,
+        "clip_norm": 10.0,
+        "plateau_factor": 0.1,
+        "patience": 2,
+        "min_delta": 1e-4,
+    }
     recipe |= {"monitor": "auc", "unknown_rate": 0.0}
     config = {
         "features": {"default": "categorical", "min_count": 1},
@@ -52,9 +61,13 @@ def _pcrec(seed: int) -> list[Entry]:
     return [Entry(f"pcrec/alone/{seed}", _FRAPPE, alone), Entry(f"pcrec/peers/{seed}", _FRAPPE, peers)]
 
 
-def _defaults(path: str, model: str, label: str | None = None, **targets: float) -> Entry:
-    options = {"model": model, "label": label}
-    return Entry(f"defaults/{path.partition('/')[0]}", {"data": path}, options, targets=targets)
+def _defaults(path: str, model: str, label: str | None, seed: int = 0) -> Entry:
+    name, options = (
+        f"defaults/{path.partition('/')[0]}/{model}/{seed}",
+        {"model": model, "label": label, "seed": seed},
+    )
+    targets = {"auc": 0.81} if name.startswith("defaults/coupon/DeepFM") else {}
+    return Entry(name, {"data": path}, options, targets=targets)
 
 
 ENTRIES = (
@@ -69,8 +82,12 @@ ENTRIES = (
         for model, (auc, *rest) in _OTHERS.items()
     ),
     *(entry for seed in range(3) for entry in _pcrec(seed)),
-    _defaults("coupon/coupon.csv.gz", "DeepFM", "Y", auc=0.81),
-    _defaults("criteo/train_examples.txt", "DeepFM"),
+    *(
+        _defaults(path, model, label, seed)
+        for path, label in SAMPLES.items()
+        for model in ("FM", "DeepFM", "DCN")
+        for seed in SEEDS
+    ),
     _defaults("porto-seguro/train.csv", "DeepFM", "target"),
-    _defaults("libffm/small_train.txt", "FFM"),
+    _defaults("libffm/small_train.txt", "FFM", None),
 )

@@ -35,6 +35,7 @@ class Entry:
         with TemporaryDirectory() as out:
             metrics = train(**self.paths(folder), out=Path(out) / "model", **self.options)
         history = metrics.pop("history")
+        metrics.pop("calibration_curve", None)
         return {
             "files": dict(self.files),
             "options": dict(self.options),

@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +22,15 @@ Spelling = Callable[[Texts], Texts]
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = rf"(?:np\.\w+\()?(?:{_QUOTED}|{NUMBER}|None|null|nan|NaN|[Tt]rue|[Ff]alse)\)?"
 _WORD = r"[\w.-]+"
-_LIST = rf"\[\s*(?:{_ITEM}(?:[,\s]+{_ITEM})*\s*)?\]|\({_ITEM},(?:\s*{_ITEM},?)*\)|\[{_WORD}(?:, ?{_WORD})+\]"
-_ITEMS = re.compile(rf"""(?:np\.\w+\()?({_QUOTED}|[^][()'",\s]+)""")
+_LIST = "|".join(
+    [
+        rf"\[\s*(?:{_ITEM}(?:[,\s]+{_ITEM})*\s*)?\]",
+        rf"\({_ITEM},(?:\s*{_ITEM},?)*\)",
+        rf"\{{{_ITEM}(?:, {_ITEM})*\}}",
+        rf"\[{_WORD}(?:, ?{_WORD})+\]",  # as Spark writes them
+    ]
+)
+_ITEMS = re.compile(rf"""(?:np\.\w+\()?({_QUOTED}|[^][(){{}}'",\s]+)""")
 
 
 def _unquoted(literal: str) -> bytes | str:
@@ -48,25 +54,27 @@ def _list_text(cell: str) -> str:
 
 
 def _positional(cell: str) -> str:
-    exact = Decimal(cell)
-    return str(int(exact)) if exact == int(exact) else np.format_float_positional(float(cell), trim="-")
+    number = float(cell)
+    return str(int(number)) if number.is_integer() else np.format_float_positional(number, trim="-")
 
 
 _RULES: list[tuple[str, Spelling]] = [
     (f"b(?:{_QUOTED})", each(lambda cell: bytes_text(_unquoted(cell)))),
     (_LIST, each(_list_text)),
+    (r"set\(\)", each(lambda _: "")),
     (r"\s.*|.*\s|.*\r.*", each(lambda cell: cell.replace("\r\n", "\n").strip(SPACES + "\t\r\n"))),
     (r".*[^\x00-\x7f].*", lambda texts: pc.utf8_normalize(texts, "NFC")),
     # An exponent with no sign may be part of a hexadecimal id.
     (r"-?\d(?:\.\d+)?[eE][-+]\d\d?|-0(?:\.0+)?", each(_positional)),
-    (r"-?(?:0|[1-9]\d*)\.0+", lambda texts: pc.replace_substring_regex(texts, r"\.0+$", "")),
+    (r"-?(?:0|[1-9]\d*)\.0*", lambda texts: pc.replace_substring_regex(texts, r"\.0*$", "")),
     ("True|TRUE|False|FALSE", pc.ascii_lower),
     (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*", in_utc),
     (DURATION, each(lambda cell: cell and duration_text(duration_nanoseconds(cell)))),
 ]
 # All that any rule could change, and quick to compile: a request pays for each pattern that it uses.
 _IRREGULAR = (
-    r"[\s\[(]|b['\"]|.*(?:\s$|\r|[^\x00-\x7f]|\.0+$|\d[eE][-+]|\d:\d| day)|-0$|T(?:rue|RUE)$|F(?:alse|ALSE)$"
+    r"[\s\[({]|set\(|b['\"]|-0$|T(?:rue|RUE)$|F(?:alse|ALSE)$"
+    r"|.*(?:\s$|\r|[^\x00-\x7f]|\.0*$|\d[eE][-+]|\d:\d| day)"
 )
 
 
@@ -106,10 +114,14 @@ def numbers(texts: Texts) -> np.ndarray:
     found = plain_numbers(texts)
     if not (np.isnan(found) & as_numpy(pc.not_equal(texts, ""))).any():
         return found
-    marked = matching(texts, rf"[-+]?{CURRENCY} ?{NUMBER}|{NUMBER}\pZ?(?:{CURRENCY}|%)")
+    amount = rf"(?:{CURRENCY} ?)?{NUMBER}(?:\pZ?(?:{CURRENCY}|%))?"
+    marked = np.isnan(found) & matching(texts, rf"[-+\x{{2212}}]?{amount}|\({amount}\)")
     if marked.any():
-        bare = plain_numbers(pc.replace_substring_regex(texts.filter(marked), rf"{CURRENCY}|%|\pZ", ""))
-        found[marked] = np.where(matching(texts.filter(marked), ".*%"), bare / 100, bare)
+        signed = pc.replace_substring_regex(
+            texts.filter(marked), r"^[(\x{2212}]", "-"
+        )  # (5) is accountants' -5
+        bare = plain_numbers(pc.replace_substring_regex(signed, rf"{CURRENCY}|[%)]|\pZ", ""))
+        found[marked] = np.where(matching(signed, ".*%.*"), bare / 100, bare)
     clocks = matching(texts, r"-?\d{1,9}:\d\d:\d\d(?:\.\d{1,9})?")
     found[clocks] = [duration_nanoseconds(cell) / 1e9 for cell in texts.filter(clocks).to_pylist()]
     return found

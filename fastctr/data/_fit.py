@@ -30,17 +30,18 @@ def fit_features(table: Table, label: str, options: Features, mlp: bool) -> list
         if name == label or chosen.setdefault(name, "categorical") not in ("categorical", "multi"):
             raise ValueError(f"features: {name!r} is hashed, so it must be categorical or multi")
 
-    def fit(name: str) -> Feature | None:
+    def fit(name: str) -> list[Feature]:
         kind = chosen.get(name, options.default)
         if name == label or kind == "ignore":
-            return None
+            return []
         separator = separators.get(name, " " if name.endswith((":token_seq", ":float_seq")) else "|")
         column = Column(table, name, options, hashed.get(name), separator, mlp)
-        kind = kind or infer(column)
-        return None if kind == "ignore" else BY_KIND[kind].fit(column)
+        kinds = [kind] if kind else infer(column)
+        column.twice = len(kinds) > 1
+        return [BY_KIND[each].fit(column) for each in kinds]
 
-    fitted = {feature.name: feature for feature in in_threads(fit, table.columns, len(table)) if feature}
-    features = list(fitted.values())
+    features = [feature for found in in_threads(fit, table.columns, len(table)) for feature in found]
+    fitted = {feature.name: feature for feature in features}
     for name, columns in crosses.items():
         if label in columns or any(isinstance(fitted.get(column), Multi | Vector) for column in columns):
             raise ValueError(f"features: the cross {name} must not take the label or a multi-valued column")

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._arrow import Texts, each, matching, rewritten
-from ._cells import Spelling, canonical
+from ._cells import JOINT, Spelling, canonical
 from ._readers.typed import arrow_text
 from ._times import duration_text
 
@@ -40,7 +40,10 @@ def parquet_text(cells: pa.Array) -> Texts | None:
     if pa.types.is_duration(cells.type):
         return each(str)(cells.cast(pa.int64()))
     if pa.types.is_struct(cells.type):
-        return each(lambda cell: "{" + ", ".join(f"'{key}': {x}" for key, x in cell.items()) + "}")(cells)
+        return each(_nested_text)(cells)
+    item = getattr(cells.type, "value_field", None)
+    if item and (item.type == pa.float64() or pa.types.is_nested(item.type)):
+        return each(lambda cell: "".join(_nested_text(x) + JOINT for x in cell if x is not None))(cells)
     if "binary" in str(cells.type) and not pa.types.is_nested(cells.type):
         return each(lambda cell: "".join(map(_byte_text, cell)))(cells)
     return None
@@ -52,6 +55,21 @@ def frame_text(cells: pa.Array) -> Texts | None:
     if pa.types.is_duration(cells.type):
         return each(_interval_text)(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()))
     return None
+
+
+def object_text(cell: Any) -> str:
+    """Of a Python object in a DataFrame."""
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
+        return "".join(f"{item}{JOINT}" for item in cell if item is not None)
+    return str(cell)
+
+
+def _nested_text(cell: Any) -> str:
+    if isinstance(cell, dict):
+        return "{" + ", ".join(f"'{key}': {_nested_text(x)}" for key, x in cell.items()) + "}"
+    if isinstance(cell, list):
+        return "[" + ", ".join(map(_nested_text, cell)) + "]"
+    return "NULL" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
 def _byte_text(byte: int) -> str:

@@ -19,6 +19,7 @@ from ._store import Store
 from ._table import Table, folded
 
 _SUFFIXES = {f".{form}": form for form in FORMATS} | {".tsv": "csv", ".pq": "parquet", ".ffm": "libffm"}
+_PANDAS_INDEX = "__index_level_0__"
 _REFUSED = {
     "an Excel or OpenDocument workbook": (".xlsx", ".xlsm", ".xls", ".ods"),
     "an archive (zip, tar, 7z or xz)": (".zip", ".tar", ".tgz", ".7z", ".xz"),
@@ -88,14 +89,15 @@ def _add_later(store: Store, file: File, options: Options, wanted: list[str], fi
     if sorted(own) != sorted(wanted):
         spelled = {folded(name): name for name in wanted}
         own = [name if name in spelled.values() else spelled.get(folded(name), name) for name in own]
-    if differing := {*own, *file.partitions} ^ set(wanted):
+    # pandas writes its index only into those parts whose rows were filtered.
+    if differing := ({*own, *file.partitions} ^ set(wanted)) - {_PANDAS_INDEX}:
         raise ValueError(
             f"{file.path} and {first} differ in their columns: {', '.join(sorted(differing)[:20])}"
         )
     forms = {part.layout["format"], options.like["format"]}
     if len(forms) > 1 and forms & {"libfm", "libffm"}:
         raise ValueError(f"{file.path} and {first} cannot be read together, as {' and '.join(sorted(forms))}")
-    _add(store, part, own, wanted, file.partitions)
+    _add(store, part, own, wanted, {_PANDAS_INDEX: "", **file.partitions})
 
 
 def _add(store: Store, part: Part, own: list[str], wanted: list[str], partitions: dict[str, str]) -> None:

@@ -13,8 +13,9 @@ _MONTH = rf"((?i:{'|'.join(_MONTHS)}))[a-z]*\.?"
 DURATION = r"(?:(-?\d{1,9}) days?,? ?)?(?:([-+]?)(\d{1,9}):(\d\d):(\d\d)(?:\.(\d{1,9}))?)?"
 _INSTANT = (
     r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
-    r"(?:,?[T ](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{1,9})\d*)?)?"
-    r" ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r"(?:,?[T ](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9})\d*)?)?"
+    r" ?(?P<half>[AaPp][Mm])?"
+    r" ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?(?: UTC)?)?)?$"
 )
 _NANOSECONDS = 10**9
 
@@ -24,7 +25,7 @@ def instants(texts: Texts, day_first: bool | None = None) -> tuple[np.ndarray, n
 
     A date such as 01/02/2024 is read only if `day_first` says how.
     """
-    texts = rewritten(texts, ~matching(texts, r"\d{4}.*"), lambda others: _year_first(others, day_first))
+    texts = rewritten(texts, ~matching(texts, r"\d{4}\D.*"), lambda others: _year_first(others, day_first))
     found = pc.extract_regex(texts, _INSTANT)
 
     def part(name: str) -> Texts:
@@ -48,7 +49,10 @@ def instants(texts: Texts, day_first: bool | None = None) -> tuple[np.ndarray, n
 
 def _year_first(texts: Texts, day_first: bool | None) -> Texts:
     rules = [
-        (rf"^(?:[A-Z][a-z]+, )?(\d\d?)[ -]{_MONTH}[ -](\d{{4}})", r"\3-\2-\1"),
+        (r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),
+        (r"^(\d\d/\pL{3}/\d{4}):", r"\1 "),  # of web servers
+        (r"^\pL{3} (\pL{3}) +(\d\d?) ([\d:]{8}) (\d{4})$", r"\1 \2 \4 \3"),  # of C
+        (rf"^(?:[A-Z][a-z]+, )?(\d\d?)[ /-]{_MONTH}[ /-](\d{{4}})", r"\3-\2-\1"),
         (rf"^(?:[A-Z][a-z]+, )?{_MONTH} (\d\d?),? (\d{{4}})", r"\3-\1-\2"),
         *((rf"(?i)-{name}-", f"-{n}-") for n, name in enumerate(_MONTHS, 1)),
     ]
@@ -56,6 +60,7 @@ def _year_first(texts: Texts, day_first: bool | None) -> Texts:
         rules += [
             (r"^(\d\d?/\d\d?/)([0-6]\d)\b", r"\120\2"),
             (r"^(\d\d?/\d\d?/)([7-9]\d)\b", r"\119\2"),
+            (r"^(\d\d\.\d\d\.)(\d\d) ", r"\120\2 "),
             (r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", r"\3-\2-\1" if day_first else r"\3-\1-\2"),
         ]
     for pattern, replacement in rules:

@@ -38,7 +38,11 @@ def leaking_columns(encoder: Encoder, rows: Encoded, regression: bool) -> list[s
 
 
 def _explains(guess: np.ndarray, labels: np.ndarray) -> bool:
-    return bool(np.ptp(labels) and np.corrcoef(guess, labels)[0, 1] ** 2 > 0.95)
+    """By their values, or by their ranks, which a long tail does not sway."""
+    ranks = [np.searchsorted(np.sort(x), x) for x in (guess, labels)]
+    return bool(
+        np.ptp(labels) and max(np.corrcoef(*pair)[0, 1] ** 2 for pair in ((guess, labels), ranks)) > 0.95
+    )
 
 
 def _separates(guess: np.ndarray, labels: np.ndarray) -> bool:

@@ -139,6 +139,8 @@ def test_labels(file, encode, cells, options, expected):
         ('1,"$1,234"\n0,$2', {}, "thousands"),
         ("1,$1.5\n0,€2", {}, "numbers in . and €: convert them"),
         ("".join(f"1,{n} kg\n" for n in range(30)), {}, "'0 kg': remove the unit"),
+        ("".join(f"1,{n}ms\n" for n in range(30)), {}, "'0ms': remove the unit"),
+        ("".join(f"1,2024-01-01 10:{n:02} PST\n" for n in range(30)), {}, "write times as"),
         ("1,01/02/2024\n0,03/02/2024", {}, "set day_first"),
         ("1,x", {"ignore": ["a"]}, "no column to embed"),
         ("1,x", {"ignore": ["b"]}, "no column 'b'"),

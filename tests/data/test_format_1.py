@@ -19,6 +19,8 @@ SPELLINGS = {  # the cells, their texts from a DataFrame, and from Parquet if th
         ["1e-07", "1.5e-05", str(10**20), "123456789012345.5"],
         None,
     ),
+    "sets": ([{"a"}], ["{'a'}"], ["a\x1f"]),
+    "nested": ([[[1, 2]]], ["[1, 2]\x1f"], None),
     "dates": (pd.to_datetime(["2024-01-01"]), ["2024-01-01 00:00:00"], None),
     "zoned": (ZONED, ["2024-06-01 08:00:00.12+00"], ["2024-06-01 08:00:00.120000001+00"]),
     "durations": (

@@ -40,7 +40,12 @@ COLUMNS = {
     "american": (pd.to_datetime(SECONDS, unit="s").strftime("%m/%d/%Y %I:%M %p"), "timestamp"),
     "genres": (["a|b", "c"] * (N // 2), "multi"),
     "tags": ([["x"], []] * (N // 2), "multi"),
-    "history": (list(RANDOM.integers(50, size=(N, 5))), "multi"),
+    "history": ([list(range(n % 7)) for n in range(N)], "multi"),
+    "system": ([f"iOS {n % 9}.{n % 4}" for n in range(N)], "categorical"),
+    "event_id": (10**9 + np.arange(N), "ignored"),
+    "nearly": (np.arange(N).clip(5), "ignored"),
+    "balance": ([f"(${x:.2f})" for x in RANDOM.random(N)], "real"),
+    "spaced": ([" ".join(map(str, x)) for x in RANDOM.normal(size=(N, 4))], "vector"),
     "words:token_seq": (["a b", "c"] * (N // 2), "multi"),
     "embedding": (list(RANDOM.normal(size=(N, 3))), "vector"),
     "flags": (list(RANDOM.integers(2, size=(N, 6))), "vector"),
@@ -111,6 +116,11 @@ def test_money_and_percentages_are_numbers(fit, encode):
         lambda t: t.as_unit("ms").asi8,
         lambda t: t.strftime("%d.%m.%Y %H:%M"),
         lambda t: t.strftime("%m/%d/%y %H:%M"),
+        lambda t: t.strftime("%d.%m.%y %H:%M:%S"),
+        lambda t: t.strftime("%d/%b/%Y:%H:%M:%S +0000"),
+        lambda t: t.strftime("%a %b %d %H:%M:%S %Y"),
+        lambda t: t.strftime("%Y%m%dT%H%M%S"),
+        lambda t: t.strftime("%Y-%m-%d %H:%M:%S,000"),
         lambda t: t.strftime("%a, %d %b %Y %H:%M:%S GMT"),
         lambda t: t.strftime("%B %d, %Y %I:%M %p"),
         lambda t: t.strftime("%m/%d/%Y %I:%M:%S %p"),
@@ -144,6 +154,24 @@ def test_vectors_are_dense_or_embedded(fit, encode):
         encode(encoder, frame(a=["x", "y"], v=[[1, 2], [1, 2, 3]]))
 
 
+def test_whole_numbers_in_lists_of_one_length_are_ids_and_a_vector(fit, encode):
+    encoder = fit(frame(v=[[1, 5], [3, 1]]), max_slots=3)
+    batch = encode(encoder, frame(v=[[1, 5], [5, 3, 1]]))
+    assert (batch.ids.tolist(), batch.dense.tolist()) == ([[1, 3, 0], [3, 2, 1]], [[-1, 1], [0, 0]])
+    with pytest.raises(ValueError, match=r"row 21: .* not a list of 3 finite numbers"):
+        fit(frame(v=[*RANDOM.normal(size=(20, 3)), [0.5]]))
+
+
+def test_codes_with_a_decimal_point_keep_their_ids(fit, encode):
+    table = frame(code=np.tile(250 + np.arange(200) / 100, 20))
+    assert len(encode(fit(table), table).ids.unique(dim=0)) == 200
+
+
+def test_a_list_of_one_word_as_spark_writes_it(fit, encode):
+    table = frame(tags=["[a, b]", "[a]"])
+    assert encode(fit(table, max_slots=2), table).ids.tolist() == [[1, 2], [1, 0]]
+
+
 def test_a_list_keeps_its_values_whatever_lengths_training_saw(fit, encode):
     encoder, later = fit(frame(g=["a|b", "c|d"])), frame(g=["a|b|c|d", "a"])
     assert encode(encoder, later).values.count_nonzero(1).tolist() == [4, 1]
@@ -158,12 +186,13 @@ VERSION_2 = {
     "features": [
         {"kind": "integer", "name": "i", "buckets": None, "vocabulary": ["7"], "missing": ["-1"],
          "edges": [5.0]},
-        {"kind": "real", "name": "r", "missing": [], "mean": 1.0, "deviation": 2.0, "limit": 8.0,
+        {"kind": "real", "name": "r", "buckets": None, "vocabulary": [], "missing": [],
+         "mean": 1.0, "deviation": 2.0, "limit": 8.0,
          "edges": [2.5]},
         {"kind": "timestamp", "name": "t", "buckets": None, "vocabulary": ["1704067200"], "missing": [],
          "edges": [], "day_first": None, "per_second": None},
         {"kind": "vector", "name": "v", "separator": "|", "means": [0.0, 1.0], "deviations": [1.0, 2.0],
-         "embedded": False},
+         "embedded": False, "optional": False},
     ],
 }  # fmt: skip
 

@@ -42,6 +42,11 @@ def test_neither_a_unit_nor_a_long_tail_silences_other_values(file, fit, encode)
     assert 0.5 < values.min() < values.max() < 30
 
 
+def test_values_that_are_always_far_from_zero_are_centred(file, fit, encode):
+    table = read(file("".join(f"{n % 2} 0:{2000 + 10 * (n % 2)} 1:7\n" for n in range(10)), "a.libfm"))
+    np.testing.assert_allclose(encode(fit(table), table).values[:2], [[-1, 1], [1, 1]], atol=0.01)
+
+
 def test_long_rows_lose_no_entry(file, fit, encode):
     table = read(
         file("".join(f"{y} " + " ".join(f"{n}:1" for n in range(20_000)) + "\n" for y in (0, 1)), "a.libfm")

@@ -36,6 +36,7 @@ MESSY = {
     "a delimiter that ends the header": CLEAN.replace("price", "price,"),
     "header again": CLEAN.replace("\n0", "\nlabel,city,price\n0"),
     "title with a comma": "Clicks, May\n" + CLEAN,
+    "padded title with a comma": "Clicks,May,\n,,\n" + CLEAN,
     "title with a quote": '"Spring" campaign\n' + CLEAN,
     "title of two lines": '"Clicks\nin May"\r\n' + CLEAN,
     "exponents": CLEAN.replace("12", "1.200000000000000000e+01").replace("3.5", "3.500000000000000000e+00"),
@@ -75,6 +76,14 @@ def test_a_file_with_no_header(file):
     assert len(read(file("1,unknown\n0,5\n1,6\n"))) == 3
     assert len(read(file("click,Rome,tv\nview,Rome,pc\nclick,Oslo,pc\n"))) == 3
     assert read(file("click,city,on\nclick,Rome,pc\nclick,city,on\n")).columns == ["click", "city", "on"]
+
+
+def test_a_first_row_of_words_is_not_lost(file):
+    ids = file("u0,i7\nu1,i22\nu2,i3\n")
+    assert len(read(ids)) == len(read(ids, columns=["user", "item"])) == 3
+    with pytest.raises(ValueError, match="may be names or data: set header"):
+        read(file("ann,tea\nbob,jam\n"), columns=["user", "item"])
+    assert cells(read(file("0,s0,Mozilla (X11; Linux)\n" * 3)))["c1"] == ["s0"] * 3
 
 
 def test_options_override_what_is_inferred(file):

@@ -70,6 +70,13 @@ def test_several_files(file, tmp_path):
         read(str(tmp_path / "*.parquet"))
 
 
+def test_only_some_parts_have_the_index_of_pandas(tmp_path):
+    frame = pd.DataFrame(COLUMNS)
+    for n, part in enumerate([frame.iloc[[2, 0, 1]], frame, frame.iloc[[2, 0, 1]]]):
+        part.to_parquet(tmp_path / f"{n}.parquet")
+    assert (len(read(tmp_path)), len(read(sorted(tmp_path.iterdir())[1:]))) == (9, 6)
+
+
 def test_a_fault_names_its_own_file(file, fit):
     with pytest.raises(ValueError, match=r"b\.csv, line 3: the label"):
         fit(read([file(CLEAN, "a.csv"), file(CLEAN.replace("\n0", "\n7"), "b.csv")]))
@@ -90,10 +97,16 @@ VALUES = {
     "date": ([pd.Timestamp("2024-01-02")], "2024-01-02", [dt.date(2024, 1, 2), "2024-01-02T00:00:00.000Z"]),
     "zoned": ([NOON], "2024-03-01 11:00:00.000000001", [NOON.tz_convert("Asia/Kolkata"), NOON.isoformat()]),
     "duration": ([pd.Timedelta(hours=26, seconds=0.5)], "26:00:00.5", [dt.timedelta(hours=26, seconds=0.5)]),
-    "negative duration": ([pd.Timedelta(hours=-1)], "-01:00:00", [dt.timedelta(hours=-1)]),
+    "negative duration": (
+        [pd.Timedelta(hours=-1)],
+        "-01:00:00",
+        [dt.timedelta(hours=-1), np.timedelta64(-1, "h")],
+    ),
     "time": ([dt.time(1, 2, 3, 500_000)], "01:02:03.5", ["1:02:03.50"]),
     "bytes": (["café's".encode()], "café's", []),
     "small": ([1.5e-7], "0.00000015", ["1.499999999999999932e-07", decimal.Decimal("1.5e-7")]),
+    "long": ([1234567890123456789.0], "1234567890123456768", []),
+    "set": ([{"a"}], "a\x1f", []),
     "large": ([1e20], "100000000000000000000", [10**20, "1E+20"]),
     "words": (
         [["a b", "it's", "é"]],

@@ -38,6 +38,7 @@ class Column:
     buckets: int | None
     separator: str
     mlp: bool
+    twice: bool = False  # whether it is fitted as two kinds
 
     def __post_init__(self) -> None:
         self.texts, self.counts = self.table._counts(self.name, whole=False)

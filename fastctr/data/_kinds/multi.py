@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._arrow import Texts, as_numpy, text
-from .._cells import JOINT, Spelling, items
+from .._arrow import Texts, as_numpy, matching, text
+from .._cells import JOINT, Spelling, canonical, items
 from .._table import Counts, Rows, Table
 from .base import Block, Column, Feature
 from .tokens import Bag, places_within
@@ -21,7 +21,7 @@ class Multi(Bag):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        return as_numpy(pc.match_substring_regex(column.sample, f"[|{JOINT}]")).mean() > 0.25
+        return matching(column.sample, f".*[|{JOINT}].*").mean() > 0.25
 
     @classmethod
     def fit(cls, column: Column) -> "Multi":
@@ -56,6 +56,8 @@ class Multi(Bag):
 
     def _tokens(self, texts: Texts, spelling: Spelling) -> tuple[Texts, np.ndarray]:
         """And the place in `texts` of each."""
+        if spelling is canonical:  # Spark's list of one word
+            texts = pc.replace_substring_regex(texts, r"^\[([\w.-]+)\]$", r"\1")
         tokens, owners = items(texts, self.separator)
         filled = as_numpy(pc.not_equal(tokens, ""))
         bare = np.flatnonzero(np.bincount(owners[filled], minlength=len(texts)) == 0)

@@ -1,19 +1,24 @@
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...models._field import Field
-from .._table import Rows
+from .._table import Counts, Rows
 from .base import Block, Column, strict_numbers
 from .numeric import LIMIT, Scaled, moments
 from .quantiles import quantile_edges, quantile_ids
+from .tokens import Tokens
 
 _OUTLIERS = 0.005  # the share of rows at each end that has no say in the scale
 
 
 @dataclass(kw_only=True)
-class Real(Scaled):
-    """Two slots: id 0 times the scaled number, for a trend, and its bucket, for any other shape."""
+class Real(Scaled, Tokens):
+    """Two slots: one id times the scaled number, for a trend, and its bucket, for any other shape.
+
+    Values that repeat a lot may be codes, as 250.01 is. A third slot then has their own ids.
+    """
 
     kind = "real"
     edges: list[float]
@@ -32,21 +37,37 @@ class Real(Scaled):
             low, high = x[order[np.searchsorted(rows, rows[-1] * np.array([_OUTLIERS, 1 - _OUTLIERS]))]]
             usual = x.clip(low, high) if low < high else x
         (mean, deviation), edges = moments(column, usual), quantile_edges(x, column.counts)
-        return cls(
-            name=column.name, missing=column.missing, mean=mean, deviation=deviation, limit=LIMIT, edges=edges
-        )
+        scale: dict[str, Any] = {"mean": mean, "deviation": deviation, "limit": LIMIT}
+        feature = cls(name=column.name, missing=column.missing, edges=edges, **scale)
+        if len(edges) + 2 < len(column.texts) < column.counts.sum() / 10:
+            feature.learn(Counts(column.texts, column.counts), column.options.min_count)
+        return feature
 
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)
-        x = strict_numbers(self.name, texts, self.missing)
-        ids = np.stack([np.zeros(len(x), np.int32), 1 + quantile_ids(x, self.edges)], 1)
-        return Block(ids[places], np.stack([self.scaled(x), np.ones(len(x))], 1)[places])
+        x, first = strict_numbers(self.name, texts, self.missing), self._own_ids
+        ids = [np.full(len(x), first), first + 1 + quantile_ids(x, self.edges)]
+        values = [self.scaled(x), np.ones(len(x))]
+        if self.vocabulary:
+            ids, values = [*ids, self.ids(texts)], [*values, np.ones(len(x))]
+        return Block(
+            np.stack(ids, 1).astype(np.int32)[places], np.stack(values, 1).astype(np.float32)[places]
+        )
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, 3 + len(self.edges), 2)]
+        return [Field(self.name, self._own_ids + 3 + len(self.edges), 2 + bool(self.vocabulary))]
 
     def weighted(self) -> bool:
         return True
 
+    def vocabulary_slots(self) -> list[int]:
+        return [2] if self.vocabulary else []
+
     def summary(self) -> str:
-        return f"{super().summary()}, {len(self.edges) + 1} buckets"
+        return f"{super().summary()}, {len(self.edges) + 1} buckets" + f", {self.size:,} ids" * bool(
+            self.vocabulary
+        )
+
+    @property
+    def _own_ids(self) -> int:
+        return self.size if self.vocabulary else 0

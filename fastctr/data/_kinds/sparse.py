@@ -40,13 +40,13 @@ class Range(Bag):
     """One field: the entries whose key is from `first` to `last`. The token is the index.
 
     A value is divided by its id's scale, from `scales`, and an unknown index has none, so it gives its sign.
-    In format 1, all have the one `scale`.
+    With a spread, it is then less 1 and over that. In format 1, all have the one `scale`.
     """
 
     first: int
     last: int
     scale: float | None = None
-    scales: list[list[float]] = field(default_factory=list)  # the ids, and their scales, that are not 1
+    scales: list[list[float]] = field(default_factory=list)  # ids, and their scales and spreads
 
     def encode_entries(self, entries: Entries, count: int) -> Block:
         distinct = pa.array(entries.number).dictionary_encode()
@@ -56,23 +56,30 @@ class Range(Bag):
         ids, values = self.spread(entries.row, count, ids, self._scaled(ids, entries.value))
         return Block(ids, values, unknown=unknown, dropped=dropped)
 
-    def learn_scales(self, indices: np.ndarray, logs: np.ndarray, nonzero: np.ndarray) -> None:
-        """Geometric means, which a few huge values hardly move."""
+    def learn_scales(self, indices: np.ndarray, sums: list[np.ndarray], rows: int) -> None:
+        """Geometric means, which a few huge values hardly move. `sums` are those of `_log_sums`."""
         ids, places = np.unique(self.ids(pa.array(indices).cast(TEXT)), return_inverse=True)
-        scales = np.exp(np.bincount(places, logs) / np.bincount(places, nonzero).clip(min=1))
-        self.scales = [ids[scales != 1].tolist(), scales[scales != 1].tolist()]
+        nonzero, signs, logs, squares = (np.bincount(places, each) for each in sums)
+        means = logs / nonzero.clip(min=1)
+        spreads = np.sqrt((squares / nonzero.clip(min=1) - means**2).clip(min=0))
+        # A year, say, is always there and near its mean, so only its distance from that tells anything.
+        spreads *= (np.abs(signs) >= 0.99 * rows) & (spreads > 1e-6) & (spreads < 0.25)
+        usual = (means == 0) & (spreads == 0)
+        self.scales = [column[~usual].tolist() for column in (ids, np.exp(means), spreads)]
 
     def _scaled(self, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self.scale:
             return values / self.scale
-        sizes = np.abs(values) / self._scales[ids]
-        sizes = np.where(sizes > _LINEAR, _LINEAR + np.log(sizes.clip(_LINEAR) / _LINEAR), sizes)
-        return np.sign(values) * (sizes if self.buckets else np.where(ids == 0, 1, sizes))
+        scales, spreads = self._scales[:, ids]
+        sizes = np.abs(values) / scales
+        x = np.sign(values) * np.divide(sizes - 1, spreads, out=sizes, where=spreads > 0)
+        x = x.clip(-_LINEAR, _LINEAR) + np.sign(x) * np.log(np.abs(x / _LINEAR).clip(min=1))
+        return x if self.buckets else np.where(ids == 0, np.sign(values), x)
 
     @cached_property
     def _scales(self) -> np.ndarray:
-        scales = np.ones(self.size)
-        scales[np.array(self.scales[0], np.intp)] = self.scales[1]
+        scales = np.stack([np.ones(self.size), np.zeros(self.size)])
+        scales[:, np.array(self.scales[0], np.intp)] = self.scales[1:]
         return scales
 
 
@@ -116,13 +123,12 @@ class Sparse(Feature):
         longest = [1] * len(ranges)
         for rows in table._rows():
             for n, own in enumerate(feature._divided(Entries.of(rows))):
-                logs = np.log(np.where(own.value, np.abs(own.value), 1))
-                sums[n].append(_summed(own.number, np.ones(len(logs)), logs, own.value != 0))
+                sums[n].append(_summed(own.number, np.ones(len(own.row)), *_log_sums(own.value)))
                 longest[n] = max(longest[n], int(np.bincount(own.row).max(initial=0)))
         for part, own_sums, length in zip(ranges, sums, longest, strict=True):
-            indices, counts, logs, nonzero = _summed(*map(np.concatenate, zip(*own_sums, strict=True)))
+            indices, counts, *log_sums = _summed(*map(np.concatenate, zip(*own_sums, strict=True)))
             part.learn(Counts(pa.array(indices).cast(TEXT), counts), options.min_count)
-            part.learn_scales(indices, logs, nonzero)
+            part.learn_scales(indices, log_sums, len(table))
             part.slots = 1 if length == 1 else min(most, 2 * length)
         return dataclasses.replace(feature, by=by)
 
@@ -183,6 +189,11 @@ class Sparse(Feature):
         known = sorted((int(token), part.first) for part in self.ranges for token in part.vocabulary)
         indices, positions = np.array([*known, (10**18, 0)]).T
         return indices, positions
+
+
+def _log_sums(values: np.ndarray) -> list[np.ndarray]:
+    logs = np.log(np.where(values, np.abs(values), 1))
+    return [values != 0, np.sign(values), logs, logs**2]
 
 
 def _summed(keys: np.ndarray, *columns: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -34,7 +34,10 @@ class Timestamp(Tokens):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        if matching(column.sample, r"(?:\w+, )?\w+[-/. ]+\w+[-/., ]+\d\d.*|\d{4}[-/.].*").mean() < 0.9:
+        if (
+            matching(column.sample, r"(?:\w+, )?\w+[-/. ]+\w+[-/., ]+\d\d.*|\d{4}[-/.].*|\d{8}T.*").mean()
+            < 0.9
+        ):
             return len(column.sample) > FEW and _per_second(column) is not None
         return (instants(column.sample, True)[0] | instants(column.sample, False)[0]).mean() >= 0.9
 

@@ -1,10 +1,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ...models._field import Field
-from .._arrow import Texts
-from .._cells import absent, items, plain_numbers
+from .._arrow import Texts, as_numpy
+from .._cells import JOINT, absent, items, plain_numbers
 from .._table import CellError, Rows
 from .base import Block, Column, Feature
 from .numeric import LIMIT
@@ -14,7 +15,8 @@ from .numeric import LIMIT
 class Vector(Feature):
     """Lists of numbers of one length, each place standardised, and with the mean for what is missing.
 
-    They go in `dense`, or if `embedded`, each multiplies an embedding of its own in one field.
+    They go in `dense`, or if `embedded`, each multiplies an embedding of its own in one field. Lists of whole
+    numbers are `optional`: they are a multi-valued field too, and one of another length counts as missing.
     """
 
     kind = "vector"
@@ -22,26 +24,30 @@ class Vector(Feature):
     means: list[float]
     deviations: list[float]
     embedded: bool
+    optional: bool = False
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        found, owners = items(column.sample[:500], column.separator)
-        lengths, x = np.bincount(owners), plain_numbers(found)
-        if lengths.min() < 2 or lengths.min() < lengths.max() or (np.isnan(x) & ~absent(found, ())).any():
-            return False
-        x = x[~np.isnan(x)]
-        # Whole numbers are ids, unless some are below -1 or there are too few to tell the places apart.
-        return bool((x % 1).any() or (x < -1).any() or len(np.unique(x)) < max(3, lengths[0]))
+        lengths, x = _sample(column)
+        # Fractions in lists of many lengths may be few, as ratings are. If not, `fit` names an odd list.
+        regular = np.bincount(lengths).max() > 0.9 * len(lengths) or len(np.unique(x)) > len(x) / 2
+        return bool((x % 1).any() and regular)
+
+    @classmethod
+    def fits_beside_ids(cls, column: Column) -> bool:
+        lengths, x = _sample(column)
+        return bool(len(x) and 1 < lengths.min() == lengths.max())
 
     @classmethod
     def fit(cls, column: Column) -> "Vector":
-        width = len(items(column.sample[:1], column.separator)[0]) or 1
+        width = int(np.bincount(_sample(column)[0], minlength=2)[1:].argmax()) + 1
         feature = cls(
             name=column.name,
             separator=column.separator,
             means=[0.0] * width,
             deviations=[],
             embedded=not column.mlp,
+            optional=column.twice,
         )
         step = len(column.texts) * width // 2_000_000 + 1
         x = np.ma.masked_invalid(feature._matrix(column.texts[::step]))
@@ -62,7 +68,11 @@ class Vector(Feature):
         return Block(np.broadcast_to(np.arange(width), values.shape), values)
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, len(self.means), len(self.means))] if self.embedded else []
+        return (
+            [Field(self.name + "[]" * self.optional, len(self.means), len(self.means))]
+            if self.embedded
+            else []
+        )
 
     def num_dense(self) -> int:
         return 0 if self.embedded else len(self.means)
@@ -78,11 +88,21 @@ class Vector(Feature):
         found, owners = items(texts.filter(filled), self.separator)
         x, bad = plain_numbers(found), np.bincount(owners) != width
         bad[owners[np.isnan(x)][~absent(found.filter(np.isnan(x)), ())]] = True
-        if bad.any():
+        if bad.any() and not self.optional:
             problem = (
                 f"the cell in column {self.name!r} is not a list of {width} finite numbers, as others are"
             )
             raise CellError(self.name, texts.filter(filled)[int(bad.argmax())].as_py(), problem)
         matrix = np.full((len(texts), width), np.nan)
-        matrix[filled] = x.reshape(-1, width)
+        matrix[np.flatnonzero(filled)[~bad]] = x[~bad[owners]].reshape(-1, width)
         return matrix
+
+
+def _sample(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """The lengths of some cells, and their numbers: none unless they are lists with nothing else."""
+    texts = column.sample[:500]
+    found, owners = items(texts, column.separator)
+    lengths, x = np.bincount(owners), plain_numbers(found)
+    listed = (lengths > 1) | as_numpy(pc.ends_with(texts, JOINT))
+    numeric = listed.sum() > len(texts) / 2 and not (np.isnan(x) & ~absent(found, ())).any()
+    return lengths, x[~np.isnan(x)] if numeric else x[:0]

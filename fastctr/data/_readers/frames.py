@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from .._arrow import Texts
-from .._format_1 import frame_text
+from .._format_1 import frame_text, object_text
 from .part import Options, Part
-from .typed import ROWS, Exceptions, arrow_text, python_text
+from .typed import ROWS, arrow_text, python_text
 
 _CELLS = 1 << 22  # at a time
 
@@ -20,14 +20,13 @@ def read_frame(source: Any, options: Options) -> Part:
     if len(lengths) > 1:
         raise ValueError(f"the columns of {name} differ in length: {', '.join(map(str, sorted(lengths)))}")
     (rows,) = lengths
-    exceptions = frame_text if options.format_1 else None
 
     def batches() -> Iterator[list[Texts]]:
         step = min(ROWS, _CELLS // len(columns))
         for start in range(0, rows, step):
             count = min(step, rows - start)
             yield [
-                _text(getattr(cells, "iloc", cells)[start : start + count], exceptions)
+                _text(getattr(cells, "iloc", cells)[start : start + count], options.format_1)
                 if _is_column(cells)
                 else pa.repeat(python_text([cells])[0], count)
                 for _, cells in columns
@@ -46,6 +45,8 @@ def _columns(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
     if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
         keys = dict.fromkeys(key for row in source for key in row)
         return "the list", [(key, [row.get(key) for row in source]) for key in keys]
+    if hasattr(source, "get_columns"):
+        return "the DataFrame", [(cells.name, cells) for cells in source.get_columns()]
     if hasattr(source, "__arrow_c_stream__") and (hasattr(source, "schema") or hasattr(source, "columns")):
         table = pa.table(source)
         return "the table", list(zip(table.column_names, table.columns, strict=True))
@@ -60,25 +61,25 @@ def _is_column(cells: Any) -> bool:
     return isinstance(cells, Sized) and not isinstance(cells, str | bytes) and getattr(cells, "ndim", 1) > 0
 
 
-def _text(cells: Any, exceptions: Exceptions | None) -> Texts:
+def _text(cells: Any, format_1: bool) -> Texts:
     if hasattr(cells, "iloc"):
-        if cells.dtype == "category":
+        kind = cells.dtype
+        if kind == "category":
             codes = cells.cat.codes.to_numpy()
-            used, places = np.unique(codes[codes >= 0], return_inverse=True)
-            texts = _text(cells.cat.categories[used].to_series(), exceptions)
-            spread = np.zeros(len(codes), np.intp)
-            spread[codes >= 0] = places
-            return texts.take(pa.array(spread, mask=codes < 0)).fill_null("")
-        if (cells.dtype.kind in "Oc" and not hasattr(cells.dtype, "storage")) or hasattr(
-            cells.dtype, "fill_value"
-        ):
-            return python_text(cells.astype(object))
+            used, places = np.unique(codes, return_inverse=True)  # missing is -1, and so comes first
+            texts = _text(cells.cat.categories[used[used >= 0]].to_series(), format_1)
+            return texts.take(pa.array(places - (used[0] < 0), mask=codes < 0)).fill_null("")
+        arrow_lacks = (kind.kind in "Oc" and not hasattr(kind, "storage")) or hasattr(kind, "fill_value")
+        if arrow_lacks:
+            objects = cells.astype(object)
+            return python_text(objects.map(object_text, na_action="ignore") if format_1 else objects)
         cells = pa.array(cells)
-    elif hasattr(cells, "to_arrow"):
-        cells = cells.to_arrow()
+    elif hasattr(cells, "to_arrow"):  # of polars
+        cells = cells.to_list() if str(cells.dtype) in ("Object", "Int128", "UInt128") else cells.to_arrow()
     elif hasattr(cells, "__array__") and not isinstance(cells, pa.Array | pa.ChunkedArray):
         cells = np.asarray(cells)
         cells = pa.array(cells) if cells.ndim == 1 and cells.dtype.kind in "biufmM" else cells
-    if isinstance(cells, pa.ChunkedArray):
-        return pa.concat_arrays([arrow_text(chunk, exceptions) for chunk in cells.chunks])
-    return arrow_text(cells, exceptions) if isinstance(cells, pa.Array) else python_text(cells)
+    if not isinstance(cells, pa.Array | pa.ChunkedArray):
+        return python_text(cells)
+    chunks = getattr(cells, "chunks", [cells])
+    return pa.concat_arrays([arrow_text(chunk, frame_text if format_1 else None) for chunk in chunks])

@@ -48,15 +48,7 @@ def read_head(path: Path, text: str, options: Options) -> Head:
     telling = {folded(name) for name in (*options.expect, like.get("label", "label"))}
     telling = telling if labelled and not options.columns else set()
 
-    def fit(grammar: Grammar) -> tuple[bool, bool, bool, int]:
-        """A tie goes to the earlier delimiter, and spaces separate cells only where nothing else does."""
-        records, width = _shape(heads[grammar])
-        named = any(
-            (known | telling) & set(map(folded, cells)) for _, cells in heads[grammar][:1] if cells[1:]
-        )
-        return named and width > 1, width > 1, grammar.delimiter != " ", records
-
-    grammar = max(heads, key=fit)
+    grammar = max(heads, key=lambda each: _merit(each, heads[each], known | telling))
     records, rows = [record for record, _ in heads[grammar]], [cells for _, cells in heads[grammar]]
     if not rows:
         return Head(grammar, line, text.strip().splitlines()[0].count(grammar.delimiter) + 1)
@@ -67,20 +59,36 @@ def read_head(path: Path, text: str, options: Options) -> Head:
     if options.header is False:
         return Head(grammar, line, width)
 
-    titles = 0
-    if options.skip is None and width > 1:
-        titles = next((n for n, cells in enumerate(rows) if not cells[0] or any(cells[1:])), 0)
-        preamble = next(
-            n for n, cells in enumerate(rows) if (n >= titles and len(cells) == width) or n == len(rows) - 1
-        )
-        if not _names_a_column(rows[titles:], telling) and _names_a_column(rows[preamble:], telling):
-            titles = preamble
-    for start in dict.fromkeys([titles, 0] if options.header else [titles]):
-        below = rows[start:]
-        named = 2 * len(known.intersection(map(folded, below[0]))) > len(below[0])
-        if named or _names_a_column(below, telling) or _looks_like_names(below, labelled):
-            return _headed(grammar, records[start], below[0], width)
+    titles = _count_titles(rows, width, telling) if options.skip is None and width > 1 else 0
+    below = rows[titles:]
+    named = 2 * len(known.intersection(map(folded, below[0]))) > len(below[0])
+    if named or _names_a_column(below, telling) or _has_words_above_numbers(below):
+        return _headed(grammar, records[titles], below[0], width)
+    if labelled and _may_be_names(below):
+        if options.columns and not options.header:
+            raise ValueError(f"{path} starts with {below[0][:5]}, which may be names or data: set header")
+        return _headed(grammar, records[titles], below[0], width)
     return _headed(grammar, records[0], rows[0], width) if options.header else Head(grammar, line, width)
+
+
+def _merit(grammar: Grammar, head: list[tuple[Record, list[str]]], names: set[str]) -> tuple[int, ...]:
+    """Of a delimiter. A tie goes to the earlier, and spaces separate cells only if nothing else does."""
+    records, width = _shape(head)
+    if width == 1:
+        return (0, 0, grammar.delimiter != " ", records)
+    named = len(head[0][1]) > 1 and not names.isdisjoint(map(folded, head[0][1]))
+    has_numbers = grammar.delimiter == "\t" or any(map(_is_value, head[-1][1]))
+    return named, 1, grammar.delimiter != " ", records, has_numbers
+
+
+def _count_titles(rows: list[list[str]], width: int, telling: set[str]) -> int:
+    """Records of one cell are titles. So are others that fall short, if the next has a telling name."""
+    titles = next((n for n, cells in enumerate(rows) if not cells[0] or any(cells[1:])), 0)
+    full = next(
+        (n for n, cells in enumerate(rows) if n >= titles and len(cells) == width and cells[-1]), titles
+    )
+    later = not _names_a_column(rows[titles:], telling) and _names_a_column(rows[full:], telling)
+    return full if later else titles
 
 
 def _filled(grammar: Grammar, text: str, line: int) -> list[tuple[Record, list[str]]]:
@@ -109,23 +117,34 @@ def _names_a_column(rows: list[list[str]], names: set[str]) -> bool:
     return any(folded(cell) in names and not _comes_again(rows, n) for n, cell in enumerate(rows[0]))
 
 
-def _looks_like_names(rows: list[list[str]], labelled: bool) -> bool:
-    """A header has words above numbers, or, where every row has a label, no number or truth value.
-
-    In the second case, at most half of its cells come again in their columns.
-    """
-    first, *rest = rows
+def _has_words_above_numbers(rows: list[list[str]]) -> bool:
+    first, words = rows[0], 0
     if len(first) > 2 and first == [str(n) for n in range(len(first))]:  # as pandas names bare columns
         return True
-    rest = [cells for cells in rest if cells != first]
-    values = sum(cell.isdigit() or (_is_value(cell) and len(cell) > 1) for cell in first)  # y is a name too
-    words = again = 0
-    for n, cell in enumerate(first):
-        below = [cells[n] for cells in rest if n < len(cells) and cells[n]]
+    for cell, below in zip(first, _below(rows), strict=True):
         if not _is_value(cell) and cell.lower() not in NOT_A_NUMBER:
-            words += len(below) >= min(len(rest), 20) > 0 and all(map(_is_value, below))
-        again += cell in below
-    return words > values or (labelled and not values and 2 * again <= len(first))
+            words += len(below) >= min(len(rows) - rows.count(first), 20) > 0 and all(map(_is_value, below))
+    return words > _count_values(first)
+
+
+def _may_be_names(rows: list[list[str]]) -> bool:
+    """Whether the first row has only words, and at most half of them are like the cells below."""
+
+    def form(cell: str) -> str:
+        return re.sub(r"(?i)[a-f\d]*\d[a-f\d]*", "0", cell)  # so that u17 is like u3
+
+    alike = sum(form(cell) in map(form, below) for cell, below in zip(rows[0], _below(rows), strict=True))
+    return not _count_values(rows[0]) and 2 * alike <= len(rows[0])
+
+
+def _below(rows: list[list[str]]) -> list[list[str]]:
+    """For each cell of the first row, the filled ones under it."""
+    rest = [cells for cells in rows if cells != rows[0]]
+    return [[cells[n] for cells in rest if n < len(cells) and cells[n]] for n in range(len(rows[0]))]
+
+
+def _count_values(cells: list[str]) -> int:
+    return sum(cell.isdigit() or (_is_value(cell) and len(cell) > 1) for cell in cells)  # y is a name too
 
 
 def _is_value(cell: str) -> bool:

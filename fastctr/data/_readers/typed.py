@@ -39,7 +39,7 @@ def arrow_text(cells: pa.Array, exceptions: Exceptions | None = None) -> Texts:
         return each(lambda count: duration_text(count * unit))(cells.cast(pa.int64()))
     if "binary" in str(kind) and not types.is_nested(kind):
         return each(bytes_text)(cells)
-    if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+    if types.is_nested(kind) or types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType):
         return python_text(cells.to_pylist())
     return cells.cast(TEXT).fill_null("")
 
@@ -60,6 +60,8 @@ def python_text(cells: Any) -> Texts:
 
 
 def _cell_text(cell: Any) -> str:
+    if isinstance(cell, np.timedelta64):
+        return arrow_text(pa.array(np.array([cell], "m8[ns]")))[0].as_py()
     if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
         return "".join(_cell_text(item) + JOINT for item in cell)
     if isinstance(cell, set | frozenset):

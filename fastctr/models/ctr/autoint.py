@@ -18,7 +18,7 @@ class AutoInt(CTRModel):
         hidden: if it has sizes, mlp_head(MLP([flat(E); dense])) of the first E is added to z
     """
 
-    _recipe = Recipe(options={"attention_layers": 2, "head_dim": 8})
+    _recipe = Recipe(table_rate=0.03, options={"init_std": 0.03, "attention_layers": 2, "head_dim": 8})
 
     def __init__(
         self,

@@ -32,7 +32,7 @@ class FiGNN(CTRModel):
         share_steps: whether all steps have the same W_in, W_out and b
     """
 
-    _recipe = Recipe(options={"head_dim": 8})
+    _recipe = Recipe(table_rate=0.03, options={"head_dim": 8, "init_std": 0.1})
 
     def __init__(
         self,
