@@ -73,7 +73,7 @@ template <int Rows, int N, class T, class S>
   cover<4>(std::max<int64_t>(n, 4), [&](int64_t j) FASTCTR_LAMBDA {
     const S* right = b + j * ldb;
     Vec<T, 4> total[Rows] = {};
-    for (int64_t first = 0; first < k; first += kSumBlock * N) {
+    for (int64_t first = 0; first < k; first += kLaneBlock<N>) {
       V sum[Rows * 4] = {};
       const auto step = [&](const auto& read) FASTCTR_LAMBDA {
         V left[Rows];
@@ -83,7 +83,7 @@ template <int Rows, int N, class T, class S>
           unroll<Rows>([&](int i) FASTCTR_LAMBDA { sum[i * 4 + q] += left[i] * v; });
         });
       };
-      const int64_t end = std::min(whole, first + kSumBlock * N);
+      const int64_t end = std::min(whole, first + kLaneBlock<N>);
       if (first == 0 && whole < k)
         step([&](const auto* v) FASTCTR_LAMBDA { return fresh ? load<N>(v + k - N) : V{}; });
       for (int64_t p = first; p < end; p += N)

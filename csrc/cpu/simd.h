@@ -312,6 +312,11 @@ FASTCTR_INLINE auto last_lanes(int64_t count) {
 // Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
 inline constexpr int64_t kSumBlock = 256;
 
+// The terms that N lanes add in one block. Wider vectors take no more than eight lanes do, so that a long sum
+// is as exact with them.
+template <int N>
+inline constexpr int64_t kLaneBlock = kSumBlock * std::min(N, 8);
+
 // Equal terms all round the same way, and one-hot inputs and the gradient of a mean are full of them. A sum
 // that may meet them goes in runs of kSumRun terms, and a Cascade adds up the runs.
 inline constexpr int64_t kSumRun = 16;
@@ -337,7 +342,7 @@ FASTCTR_INLINE V lane_sums(int64_t length, const Term& term) {
   V total = term(0);
   for (int64_t i = N; i < whole;) {
     V sum = {};
-    for (const int64_t end = std::min(whole, i + kSumBlock * N); i < end; i += N) sum += term(i);
+    for (const int64_t end = std::min(whole, i + kLaneBlock<N>); i < end; i += N) sum += term(i);
     total += sum;
   }
   return whole < length ? total + (last_lanes<V>(length - whole) ? term(length - N) : V{}) : total;
