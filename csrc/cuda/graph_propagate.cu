@@ -60,10 +60,11 @@ class Propagation {
       if (call.grad_w_out) correlate(mixed, h, out_parts, split);
       if (call.grad_h) transform<RowsByColumns>(mixed, call.w_out, chunk_of(call.grad_h));
     });
-    for (const auto& [from, to] : {std::pair{in_parts, call.grad_w_in}, {out_parts, call.grad_w_out}}) {
-      if (to)
-        sum_parts<Real>({from, kDType<Real>, parts, weights}, weights, ToVector{to, call.dtype}, runtime_);
-    }
+    const auto sum = [&](const Real* from, void* to) {
+      sum_parts<Real>({from, kDType<Real>, parts, weights}, weights, ToVector{to, call.dtype}, runtime_);
+    };
+    if (call.grad_w_in) sum(in_parts, call.grad_w_in);
+    if (call.grad_w_out) sum(out_parts, call.grad_w_out);
   }
 
  private:
