@@ -77,10 +77,19 @@ demo: build
 bench: build
 	$(PYTHON) -m fastctr bench --compile --json benchmarks/results/cpu.json --chart benchmarks/results/cpu.png
 
-.PHONY: cuda-check gpu-check
+.PHONY: cuda-check cuda12-check gpu-check
 
 cuda-check: build
 	$(PYTHON) -m tools.cuda_check $(ARGS)
+
+# The oldest nvcc that torch is built with. PyPI has only its assembler, so it comes from conda-forge.
+NVCC_12 := build/nvcc-12.6
+$(NVCC_12)/bin/nvcc:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(NVCC_12) --override-channels --channel conda-forge \
+	  cuda-nvcc-tools=12.6 cuda-nvcc-dev_linux-64=12.6 cuda-cudart-dev=12.6
+
+cuda12-check: $(NVCC_12)/bin/nvcc
+	PATH="$(CURDIR)/$(NVCC_12)/bin:$$PATH" python3 -m tools.cuda_check nvcc
 
 # This one never sets up .venv, whose torch may have no CUDA: it takes the python3 that you have.
 gpu-check: PATH := $(if $(SETUP),$(patsubst $(CURDIR)/$(VENV)/bin:%,%,$(PATH)),$(PATH))
