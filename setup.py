@@ -1,7 +1,8 @@
-"""Builds fastctr._C, the CPU library, and where CUDA is at hand fastctr._cuda."""
+"""Builds fastctr._C, the CPU library, and where CUDA is at hand fastctr._cuda12 or fastctr._cuda13."""
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import sysconfig
@@ -40,6 +41,11 @@ if SANITIZED:
     COSTLY = ["-fno-sanitize=pointer-overflow,object-size,null", "-fno-sanitize-address-use-after-scope"]
     OUT_OF_LINE = "--param=asan-instrumentation-with-call-threshold=0"  # halves the compile time
     KERNEL += [*SANITIZE, *COSTLY, OUT_OF_LINE, "-Og"]
+
+# GPU architectures, as (major, minor). The PTX of 9.0 serves the later cards that have no code of their own.
+OLDEST_GPU = (7, 5)
+OLDER_GPU_NAMES = ("Kepler", "Maxwell", "Pascal", "Volta")  # which TORCH_CUDA_ARCH_LIST takes too
+DEFAULT_GPUS = {(7, 5): "7.5", (8, 0): "8.0", (9, 0): "9.0+PTX", (10, 0): "10.0", (12, 0): "12.0"}
 
 
 def sources(pattern: str) -> list[str]:
@@ -103,6 +109,37 @@ def cpu_library() -> Extension:
     )
 
 
+def is_too_old(architecture: str) -> bool:
+    if number := re.match(r"(\d+)\.(\d+)", architecture):
+        return (int(number[1]), int(number[2])) < OLDEST_GPU
+    return architecture.startswith(OLDER_GPU_NAMES)
+
+
+def wanted_architectures(nvcc: Path) -> list[str]:
+    """The entries of TORCH_CUDA_ARCH_LIST, else those for the visible GPUs, else the default ones."""
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+    if listed and listed != ["native"]:
+        return listed
+    listing = subprocess.check_output([nvcc, "--list-gpu-arch"], text=True)
+    known = {divmod(int(number), 10) for number in re.findall(r"compute_(\d+)", listing)}
+    if not torch.cuda.is_available():
+        return [entry for gpu, entry in DEFAULT_GPUS.items() if gpu in known]
+    visible = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
+    # A card that nvcc does not know runs the PTX of the latest generation that it does.
+    generations = [gpu for gpu in known if gpu[1] == 0]
+    nearest = {
+        gpu if gpu in known else max((g for g in generations if g < gpu), default=gpu) for gpu in visible
+    }
+    return [f"{major}.{minor}+PTX" for major, minor in sorted(nearest)]
+
+
+def cuda_architectures(nvcc: Path) -> list[str]:
+    wanted = wanted_architectures(nvcc)
+    if too_old := [entry for entry in wanted if is_too_old(entry)]:
+        print(f"fastctr: leaving out the GPU architectures below 7.5: {', '.join(too_old)}")
+    return [entry for entry in wanted if entry not in too_old]
+
+
 def cuda_obstacle() -> str | None:
     """What the CUDA library needs and lacks. An isolated build's torch need not suit the user's nvcc."""
     home = cpp_extension.CUDA_HOME  # None unless torch has CUDA
@@ -114,6 +151,8 @@ def cuda_obstacle() -> str | None:
     major = torch.version.cuda.partition(".")[0]
     if f"release {major}." not in subprocess.check_output([nvcc, "--version"], text=True):
         return f"nvcc {major}, to match torch {torch.__version__}: {nvcc} is another version"
+    if all(map(is_too_old, wanted := wanted_architectures(nvcc))):
+        return f"a GPU architecture of 7.5 or later: got {', '.join(wanted)}"
     return None
 
 
@@ -128,14 +167,15 @@ def cuda_libraries() -> list[Extension]:
             raise SystemExit(f"FASTCTR_CUDA=1 needs {obstacle}")
         print(f"fastctr: building without the CUDA kernels, which need {obstacle}")
         return []
-    if not torch.cuda.is_available() and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
-        os.environ["TORCH_CUDA_ARCH_LIST"] = "7.5;8.0;9.0+PTX"
+    nvcc = Path(cpp_extension.CUDA_HOME, "bin", "nvcc")
+    os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(cuda_architectures(nvcc))
     flags = {
         "cxx": [*BINDING, "-DFASTCTR_KEY=CUDA", "-DUSE_CUDA"],
         "nvcc": ["-std=c++20", "-O2", "-Xcompiler=-fvisibility=hidden", *STABLE_ABI],
     }
     files = [*sources("cuda/*.cu"), *sources("ops/*.cpp")]
-    cuda = cpp_extension.CUDAExtension("fastctr._cuda", files, include_dirs=INCLUDE, extra_compile_args=flags)
+    name = f"fastctr._cuda{torch.version.cuda.partition('.')[0]}"  # only a torch with that version loads it
+    cuda = cpp_extension.CUDAExtension(name, files, include_dirs=INCLUDE, extra_compile_args=flags)
     cuda.libraries.remove("cudart")  # torch_cuda brings it, and not every nvcc has one where torch looks
     return [cuda]
 

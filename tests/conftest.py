@@ -47,6 +47,17 @@ def _import_fastctr(folder):
     return fastctr
 
 
+def _test_the_kernels_themselves():
+    """A fallback to the reference would pass every test."""
+    from fastctr.ops import _devices, _first_call
+
+    gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    for gpu in gpus:
+        if reason := _devices.obstacle(gpu):
+            raise pytest.UsageError(reason)
+    _first_call.PASSED_ARCHITECTURES |= {torch.cuda.get_device_capability(gpu) for gpu in gpus}
+
+
 def pytest_configure(config):
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
@@ -55,6 +66,8 @@ def pytest_configure(config):
     name = config.getoption("backend")
     if name == "cuda" and not (torch.cuda.is_available() and fastctr.build_info()["cuda"]):
         raise pytest.UsageError("--backend cuda needs a GPU, and fastctr built with its CUDA kernels")
+    if name == "cuda":
+        _test_the_kernels_themselves()
     if name == "simt":
         importlib.import_module("tests.simt.backend").load()
 

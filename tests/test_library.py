@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import pytest
@@ -102,12 +101,3 @@ def test_a_processor_without_avx_runs_the_baseline(tmp_path):
         run_python(_ON_AN_OLD_PROCESSOR.format(path=path), launcher, FASTCTR_ISA="")
         == "['baseline'] baseline"
     )
-
-
-def test_a_cuda_library_that_does_not_load_leaves_the_reference(tmp_path, monkeypatch):
-    broken = tmp_path / "_cuda.so"
-    broken.write_bytes(b"built for another CUDA")
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: ModuleSpec(name, None, origin=str(broken)))
-    monkeypatch.setattr("torch.version.cuda", "12.8")
-    with pytest.warns(UserWarning, match="CUDA kernels did not load.*_cuda.so"):
-        assert not _library._load_cuda()

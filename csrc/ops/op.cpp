@@ -96,6 +96,14 @@ Op::Op(const char* name, const char* lead_name, const Tensor& lead, bool allow_t
 
 void Op::fail(const std::string& message) const { throw std::invalid_argument(name_ + (": " + message)); }
 
+// The stable ABI cannot throw torch's own error, so fastctr/ops/_dispatch.py knows this one by its words.
+// Tools that search for a batch size look for "CUDA out of memory.".
+void Op::out_of_memory() const {
+  const std::string kind = lead_.is_cuda() ? "CUDA" : "CPU";
+  throw std::runtime_error(name_ + (": " + kind) + " out of memory. Could not allocate a tensor on " +
+                           device_name(lead_));
+}
+
 void Op::require_count(const char* name, size_t count, size_t expected) const {
   if (count == expected) return;
   fail(name + (" must have " + std::to_string(expected)) + " entries, got " + std::to_string(count));
@@ -134,7 +142,11 @@ void Op::check(std::string_view name, const Tensor& tensor, std::string_view sha
 }
 
 const Tensor& Op::contiguous_copy(const Tensor& tensor) {
-  return copies_.emplace_back(torch::stable::contiguous(tensor));
+  try {
+    return copies_.emplace_back(torch::stable::contiguous(tensor));
+  } catch (const std::runtime_error&) {
+    out_of_memory();
+  }
 }
 
 Input Op::input(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind) {
@@ -157,8 +169,7 @@ Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(rank, sizes, strides.data(), dtype, device_type_, device_index_, &handle) !=
       AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error(name_ + (": " + device_name(lead_)) +
-                             " is out of memory, or had failed earlier");
+    out_of_memory();
   }
   Tensor tensor(handle);
   if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());

@@ -88,6 +88,7 @@ class Op final : public Runtime {
 
   void require_count(const char* name, size_t count, size_t expected) const;
   [[noreturn]] void fail(const std::string& message) const;
+  [[noreturn]] void out_of_memory() const;
 
   int64_t threads() const override;
   void parallel_for(int64_t count, Job job, void* context) const override;

@@ -12,16 +12,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.overrides import has_torch_function
 
-from .._library import HAS_CUDA
+from . import _devices, _first_call
 
 Arguments = Sequence[Any]
 ShapeRule = Callable[..., list[list[int]]]
 
 _library = torch.library.Library("fastctr", "FRAGMENT")
-_warned_devices: set[str] = set()
+_first_calls = threading.Lock()
 _AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU).add(
     torch._C.DispatchKey.AutocastCUDA
 )
@@ -85,14 +86,33 @@ def transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _lacks_kernels(tensor: Tensor) -> bool:
-    if tensor.is_cpu or tensor.is_meta or (HAS_CUDA and tensor.is_cuda):
-        return False
-    device = tensor.device.type
-    if not torch.compiler.is_compiling() and device not in _warned_devices:
-        _warned_devices.add(device)
-        warnings.warn(f"this build of fastctr has no {device} kernels: running the reference", stacklevel=4)
-    return True
+def _is_recorded(tensor: Tensor) -> bool:
+    """Whether a call goes into a CUDA graph or a trace of `make_fx`, or has tensors without data."""
+    modes = torch._C._TorchDispatchModeKey
+    return (
+        isinstance(tensor, FakeTensor)
+        or torch._C._get_dispatch_mode(modes.FAKE) is not None
+        or torch._C._get_dispatch_mode(modes.PROXY) is not None
+        or torch._ops._get_dispatch_mode_pre_dispatch(modes.PROXY) is not None
+        or torch.cuda.is_current_stream_capturing()
+    )
+
+
+def _raise_if_out_of_memory(error: Exception, args: Arguments) -> None:
+    """Gives torch's own type to the error of `Op::out_of_memory`, which the stable ABI cannot throw."""
+    if type(error) is MemoryError or (type(error) is RuntimeError and "out of memory" in str(error)):
+        if (lead := _tensors(args)[0]).is_cuda and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.synchronize(lead.device)  # an earlier fault fails allocations too: this raises it
+        raise torch.OutOfMemoryError(str(error)) from None
+
+
+def _call_kernel(kernel: Callable[..., list[Tensor]], *args: Any) -> list[Tensor]:
+    try:
+        with torch._C._AutoDispatchBelowAutograd():
+            return kernel(*args)
+    except (RuntimeError, MemoryError) as error:
+        _raise_if_out_of_memory(error, args)
+        raise
 
 
 class FusedOp:
@@ -101,11 +121,22 @@ class FusedOp:
     Both functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks the
     arguments, and gives the shapes of the result and of the tensors saved for the backward. The first
     `results` of those are returned and differentiable; if that is more than one, the result is a tuple.
+    `samples` gives the tiny calls on which the kernels are tried before their first use on a GPU.
 
     An op that departs from the usual overrides `cast`, `gradients` or `grad_shapes`.
     """
 
-    def __init__(self, name: str, reference: Callable[..., Any], shapes: ShapeRule, results: int = 1) -> None:
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[..., Any],
+        shapes: ShapeRule,
+        samples: _first_call.Samples,
+        results: int = 1,
+    ) -> None:
+        self.name, self.samples = name, samples
+        self.checked: set[tuple[torch.device, torch.dtype]] = set()
+        self.faulty: tuple[tuple[torch.device, torch.dtype], ...] = ()  # torch.compile guards on a tuple
         self.forward = getattr(torch.ops.fastctr, name).default
         self.backward = getattr(torch.ops.fastctr, f"{name}_backward").default
         self.reference, self.shapes, self.results = reference, shapes, results
@@ -129,13 +160,18 @@ class FusedOp:
         if (
             _mode.reference
             or transformed()
-            or _lacks_kernels(tensors[0])
             or (tracing and torch.onnx.is_in_onnx_export())
+            or (not _devices.on_host(tensors[0]) and self._avoids_kernel(tensors[0], tracing))
         ):
             return self.run_reference(args)
-        # A subclass must wrap the result outside the autograd node.
-        if tracing or has_torch_function(tensors):
+        if tracing:
             return self._result(self.forward(*args))
+        if has_torch_function(tensors):  # a subclass must wrap the result outside the autograd node
+            try:
+                return self._result(self.forward(*args))
+            except (RuntimeError, MemoryError) as error:
+                _raise_if_out_of_memory(error, args)
+                raise
         return self._result(self._run_kernel(args, tensors, self.results))
 
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
@@ -146,8 +182,7 @@ class FusedOp:
         self, grad: Tensor, args: Arguments, saved: list[Tensor], wanted: Sequence[bool]
     ) -> list[Tensor]:
         """The wanted gradients. Those that came in for any further results are at the end of `saved`."""
-        with torch._C._AutoDispatchBelowAutograd():
-            return self.backward(grad, *args, saved, wanted)
+        return _call_kernel(self.backward, grad, *args, saved, wanted)
 
     def grad_shapes(self, args: Arguments, saved: list[Tensor]) -> list[Sequence[int]]:
         """The shape in which the backward op gives the gradient of each tensor argument."""
@@ -170,8 +205,48 @@ class FusedOp:
             for tensor in tensors:
                 if tensor.requires_grad:
                     return self.apply(self, args, count, *map(_unwrap_if_dead, tensors))
-        with torch._C._AutoDispatchBelowAutograd():
-            return self.forward(*args)
+        return _call_kernel(self.forward, *args)
+
+    def _avoids_kernel(self, lead: Tensor, tracing: bool) -> bool:
+        """Whether the device has no kernel, or one that failed the check which the first eager call makes."""
+        key = device, dtype = lead.device, lead.dtype
+        if _devices.lacks_kernels(device):
+            return True
+        unchecked = not tracing and key not in self.checked and dtype in _first_call.TOLERANCES
+        if unchecked and not _is_recorded(lead):
+            self._check_once(device, dtype)
+        return key in self.faulty
+
+    def _check_once(self, device: torch.device, dtype: torch.dtype) -> None:
+        fault = None
+        with _first_calls:
+            if (device, dtype) not in self.checked and not _first_call.has_passed(device):
+                steps = self._kernel_step, self._reference_step
+                fault = _first_call.find_fault(self.samples, *steps, device, dtype)
+            if fault:
+                self.faulty += ((device, dtype),)
+            self.checked.add((device, dtype))
+        if fault:
+            warnings.warn(
+                f"fastctr's {self.name} kernels differ from the reference in {dtype} on {device}: {fault}. "
+                "The reference runs in their place.",
+                stacklevel=5,
+            )
+
+    def _kernel_step(self, args: Arguments, draw: _first_call.Draw) -> list[Tensor]:
+        """Without autograd, whose thread for this device may be the one that is waiting for the check."""
+        outputs = _call_kernel(self.forward, *args)
+        results = outputs[: self.results]
+        grad, *further = [draw(*result.shape) for result in results]
+        wanted = [tensor.is_floating_point() for tensor in _tensors(args)]
+        return [*results, *self.gradients(grad, args, [*outputs[1:], *further], wanted)]
+
+    def _reference_step(self, args: Arguments, draw: _first_call.Draw) -> list[Tensor]:
+        leaves = [tensor.requires_grad_() for tensor in _tensors(args) if tensor.is_floating_point()]
+        result = self.reference(*args)
+        results = result if self.results > 1 else (result,)
+        grads = torch.autograd.grad(results, leaves, [draw(*result.shape) for result in results])
+        return [*results, *grads]
 
     # These two serve calls that come straight to the dispatcher: from the compiler, or an exported module.
 
@@ -211,8 +286,7 @@ class _Node(torch.autograd.Function):
     def forward(
         ctx: Any, op: FusedOp, args: Arguments, count: int | None, *tensors: Tensor
     ) -> tuple[Tensor, ...]:
-        with torch._C._AutoDispatchBelowAutograd():
-            outputs = op.forward(*args)
+        outputs = _call_kernel(op.forward, *args)
         ctx.op, ctx.slots = op, _replace(args, iter(_Slot, None))
         ctx.save_for_backward(*tensors, *outputs[1:])
         outputs = outputs[:count]

@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, Draw
 from ._shapes import Shapes
 
 
@@ -23,4 +24,8 @@ def _shapes(x: Tensor) -> list[list[int]]:
     return [shapes.of("BD")]
 
 
-_op = FusedOp("bi_interaction", reference.bi_interaction, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    return [(draw(BATCH, FIELDS, DIM),)]
+
+
+_op = FusedOp("bi_interaction", reference.bi_interaction, _shapes, _samples)

@@ -3,7 +3,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, WIDTH, Draw
 from ._precision import conv_tf32
 from ._shapes import Shapes
 
@@ -69,4 +70,11 @@ def _shapes(
     return [[batch, columns], *saved]
 
 
-_op = FusedOp("cin", _reference, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    x = draw(BATCH, FIELDS, DIM)
+    weights = [draw(WIDTH, FIELDS, FIELDS), draw(WIDTH, WIDTH // 2, FIELDS)]
+    biases = [draw(WIDTH), draw(WIDTH)]
+    return [(x, weights, biases, relu, True, tf32) for relu in (False, True)]
+
+
+_op = FusedOp("cin", _reference, _shapes, _samples)

@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, WIDTH, Draw
 from ._precision import conv_tf32
 from ._shapes import Shapes
 
@@ -39,4 +40,12 @@ def _shapes(
     return [shapes.of("BHD")]
 
 
-_op = FusedOp("cin_layer", _reference, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    x, hidden = draw(BATCH, FIELDS, DIM), draw(BATCH, WIDTH, DIM)
+    return [
+        (None, x, draw(WIDTH, FIELDS, FIELDS), None, tf32),
+        (hidden, x, draw(WIDTH, WIDTH, FIELDS), draw(WIDTH), tf32),
+    ]
+
+
+_op = FusedOp("cin_layer", _reference, _shapes, _samples)

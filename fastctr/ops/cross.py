@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, Draw
 from ._shapes import Shapes
 
 
@@ -29,4 +30,8 @@ def _shapes(x: Tensor, weights: Tensor, biases: Tensor) -> list[list[int]]:
     return [shapes.of("BN")]
 
 
-_op = FusedOp("cross", reference.cross, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    return [(draw(BATCH, FIELDS * DIM), draw(3, FIELDS * DIM) / 8, draw(3, FIELDS * DIM))]
+
+
+_op = FusedOp("cross", reference.cross, _shapes, _samples)

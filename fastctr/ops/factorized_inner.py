@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, WIDTH, Draw
 from ._precision import matmul_tf32
 from ._shapes import Shapes
 
@@ -30,4 +31,8 @@ def _shapes(x: Tensor, theta: Tensor, tf32: bool) -> list[list[int]]:
     return [shapes.of("BH")]
 
 
-_op = FusedOp("factorized_inner", _reference, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    return [(draw(BATCH, FIELDS, DIM), draw(WIDTH, FIELDS), tf32)]
+
+
+_op = FusedOp("factorized_inner", _reference, _shapes, _samples)

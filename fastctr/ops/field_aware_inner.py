@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .. import reference
 from ._dispatch import Arguments, FusedOp, autocast_dtype, transformed
+from ._first_call import BATCH, DIM, FIELDS, Draw
 from ._shapes import Shapes
 
 
@@ -97,6 +98,12 @@ def _shapes(
     return [shapes.of("BP")]
 
 
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    rows = 11
+    table, ids = draw(rows, FIELDS, DIM), draw.indices(rows, BATCH, FIELDS)
+    return [([table], True, ids, values, None, None, False) for values in (None, draw(BATCH, FIELDS))]
+
+
 class _FieldAwareInner(FusedOp):
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
         """Casting the table would cost its whole size, so the result is cast instead."""
@@ -124,4 +131,4 @@ class _FieldAwareInner(FusedOp):
         return shapes
 
 
-_op = _FieldAwareInner("field_aware_inner", _reference, _shapes)
+_op = _FieldAwareInner("field_aware_inner", _reference, _shapes, _samples)

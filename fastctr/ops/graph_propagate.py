@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, Draw
 from ._precision import matmul_tf32
 from ._shapes import Shapes
 
@@ -34,4 +35,9 @@ def _shapes(h: Tensor, adjacency: Tensor, w_out: Tensor, w_in: Tensor, tf32: boo
     return [shapes.of("BFD")]
 
 
-_op = FusedOp("graph_propagate", _reference, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    w_out, w_in = draw(FIELDS, DIM, DIM), draw(FIELDS, DIM, DIM)
+    return [(draw(BATCH, FIELDS, DIM), draw(BATCH, FIELDS, FIELDS), w_out, w_in, tf32)]
+
+
+_op = FusedOp("graph_propagate", _reference, _shapes, _samples)

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from .. import reference
 from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, WIDTH, Draw
 from ._precision import matmul_tf32
 from ._shapes import Shapes
 
@@ -32,6 +33,10 @@ def _shapes(x: Tensor, weight: Tensor, tf32: bool) -> list[list[int]]:
     return [shapes.of("BH"), shapes.of("BD")]
 
 
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    return [(draw(BATCH, FIELDS, DIM), draw(WIDTH, DIM, DIM), tf32)]
+
+
 class _OuterProjection(FusedOp):
     """All fields have the same gradient. The kernel writes it once, and autograd gets it expanded."""
 
@@ -46,4 +51,4 @@ class _OuterProjection(FusedOp):
         return [[x.shape[0], 1, x.shape[2]], weight.shape]
 
 
-_op = _OuterProjection("outer_projection", _reference, _shapes)
+_op = _OuterProjection("outer_projection", _reference, _shapes, _samples)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, WIDTH, Draw
 from ._precision import matmul_tf32
 from ._shapes import Shapes
 
@@ -79,4 +80,8 @@ def _shapes(
     return [shapes.of("BD"), shapes.of("BP")]
 
 
-_op = FusedOp("pairwise_attention", _reference, _shapes, results=2)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    return [(draw(BATCH, FIELDS, DIM), draw(WIDTH, DIM), draw(WIDTH), draw(WIDTH), None, tf32)]
+
+
+_op = FusedOp("pairwise_attention", _reference, _shapes, _samples, results=2)

@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from .. import reference
-from ._dispatch import FusedOp
+from ._dispatch import Arguments, FusedOp
+from ._first_call import BATCH, DIM, FIELDS, PAIRS, Draw
 from ._precision import matmul_tf32
 from ._shapes import Shapes
 
@@ -31,4 +32,9 @@ def _shapes(x: Tensor, weight: Tensor, tf32: bool) -> list[list[int]]:
     return [shapes.of("BP")]
 
 
-_op = FusedOp("pairwise_bilinear", _reference, _shapes)
+def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
+    x = draw(BATCH, FIELDS, DIM)
+    return [(x, weight, tf32) for weight in (draw(PAIRS, DIM, DIM), draw(PAIRS, DIM), draw(PAIRS))]
+
+
+_op = FusedOp("pairwise_bilinear", _reference, _shapes, _samples)

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 import fastctr
 from fastctr.integrations._fingerprint import fingerprint
-from fastctr.ops import _dispatch
+from fastctr.ops import _devices
 from tests.support.probes import run_python
 
 from . import examples, peers
@@ -117,7 +117,7 @@ def test_a_model_on_the_meta_device_is_swapped():
 
 
 def test_sums_are_float32_under_cuda_autocast(monkeypatch):
-    monkeypatch.setattr(_dispatch, "HAS_CUDA", True)
+    monkeypatch.setattr(_devices, "obstacle", lambda device: None)
     layer = load("torchfm.layer").FactorizationMachine(reduce_sum=False)
     torch.set_autocast_enabled("cuda", True)  # `torch.autocast` would want a GPU
     try:

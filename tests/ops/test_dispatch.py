@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastctr
 from fastctr.bench._table import TABLE
-from fastctr.ops import _dispatch
+from fastctr.ops import _devices
 from tests.support.accuracy import assert_agree, assert_same_bits
 from tests.support.backend import allow_tf32, deterministic
 from tests.support.case import cast, draw
@@ -109,7 +109,7 @@ def test_use_reference_leaves_other_threads_alone():
 
 def test_a_device_with_no_kernel_runs_the_reference_and_warns_once(monkeypatch):
     """Of the devices that we have no kernels for, "lazy" is the one that every build of torch has."""
-    monkeypatch.setattr(_dispatch, "_warned_devices", set())
+    monkeypatch.setattr(_devices, "_warned", set())
     with FakeTensorMode(), warnings.catch_warnings(record=True) as caught, kernels_called() as names:
         warnings.simplefilter("always")
         results = [fastctr.ops.bi_interaction(torch.empty(2, 3, 4, device="lazy")) for _ in range(2)]

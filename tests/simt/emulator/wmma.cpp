@@ -26,6 +26,8 @@ struct Product {
   const float* c;
 };
 
+bool drops_first_term = false;
+
 constexpr int run_of(int lane, Use use) { return (13 * lane + 11 * static_cast<int>(use) + 5) % kWarp; }
 
 template <class Operand>
@@ -112,7 +114,7 @@ void multiply_as(void* const* lanes) {
     const auto& own = operand<Product>(lanes, lane);
     const int run = run_of(lane, Use::accumulator);
     Run sum{}, c;
-    for (int k = 0; k < kDepth; ++k)
+    for (int k = drops_first_term; k < kDepth; ++k)
       sum += a[run / 2 * kDepth + k] * reinterpret_cast<Run*>(b)[2 * k + run % 2];
     std::memcpy(&c, own.c, sizeof c);
     c += __builtin_shufflevector(sum, sum, 7, 6, 5, 4, 3, 2, 1, 0);
@@ -141,5 +143,8 @@ void multiply(float* d, const void* a, const void* b, const float* c, Element el
   Product product{d, a, b, c};
   meet(~0u, kOps[static_cast<int>(element)], &product, file, line);
 }
+
+// A fault to plant: tensor cores that leave a term out of each sum.
+SIMT_EXPORT void simt_break_tensor_cores(bool broken) { drops_first_term = broken; }
 
 }  // namespace simt

@@ -28,7 +28,12 @@ constexpr int warpSize = 32;
 
 // The runtime. A call that CUDA would refuse throws, so it cannot pass unseen.
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidConfiguration,
+  cudaErrorMemoryAllocation,
+  cudaErrorNoKernelImageForDevice
+};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaDeviceAttr {
   cudaDevAttrComputeCapabilityMajor,
@@ -41,7 +46,9 @@ enum cudaDeviceAttr {
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t error) {
-  return error ? "invalid configuration" : "no error";
+  const char* texts[] = {"no error", "invalid configuration", "out of memory",
+                         "no kernel image is available for execution on the device"};
+  return texts[error];
 }
 
 inline cudaError_t cudaGetDevice(int* ordinal) {
@@ -74,6 +81,7 @@ struct cudaFuncAttributes {
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
+  if (simt::device().capability < 75) return cudaErrorNoKernelImageForDevice;
   attributes->ptxVersion = simt::device().capability;
   return cudaSuccess;
 }
