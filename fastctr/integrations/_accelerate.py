@@ -10,10 +10,21 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from . import _deepctr_torch, _fuxictr, _fuxictr_zoo, _recbole, _tiny, _torch_rechub, _torchfm, _torchrec
+from ..ops import _devices
+from . import (
+    _deepctr_torch,
+    _fuxictr,
+    _fuxictr_zoo,
+    _recbole,
+    _tiny,
+    _torch_rechub,
+    _torchfm,
+    _torchrec,
+    _trial,
+)
 from ._fingerprint import fingerprint
 from ._swap import Swap, path_of
 
@@ -29,34 +40,42 @@ _LEFT = {path: reason for peer in _PEERS for path, reason in peer.left.items()}
 _log = logging.getLogger("fastctr.accelerate")
 
 
-def accelerate(model: Model) -> Model:
+def accelerate(model: Model, example_inputs: Any = None) -> Model:
     """Run the interaction layers of other libraries inside `model` on our kernels, in place, and return it.
 
     It knows torchfm, deepctr-torch, FuxiCTR, torch-rechub, RecBole and TorchRec. Results agree to rounding,
     and the parameters and `state_dict` keys stay the same. The logger "fastctr.accelerate" says, at level
     INFO, what was swapped, and what was left and why. A model with nothing to swap gives a warning.
+
+    Args:
+        model: any module. A layer on a device where we have no kernels is left alone.
+        example_inputs: a tuple of the model's arguments, or its one argument. Each layer is then timed both
+            ways on what it gets from them, and swapped only if it gains, even if an earlier call swapped it.
+            In training mode the time includes the backward.
     """
     _check("accelerate", model)
-    swapped, left, covered = 0, [], set()
+    swaps, reasons = _survey(model)
+    if example_inputs is not None:
+        inputs = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+        layers = [_layer(module, swap) for module, swap in swaps.items() if _can_change_class(module)]
+        for module, reason in _trial.without_gain(model, inputs, layers).items():
+            _unswap(module)
+            del swaps[module]
+            reasons[module] = reason
+    left, covered = [], set()
     for name, module in model.named_modules():
         kind: type = type(module)
         label = f"{name or 'the model'} ({kind.__name__})"
-        swap = swap_of(module)
-        if swap is None:
-            swap, reason = _recognise(kind)
-            if swap is not None:
-                reason = _instance_obstacle(module, swap)
-            if reason and module not in covered:
-                left.append(f"{label}: {reason}")
-                _log.info("left %s", left[-1])
-            if reason or swap is None:
-                continue
-            module.__class__ = _subclass(kind, swap)
-            _log.info("swapped %s: %s, as in %s", label, swap.method, swap.peer)
-        swapped += 1
-        if swap.covers:
-            covered.update(getattr(module, swap.covers).modules())
-    if not swapped:
+        if swap := swaps.get(module):
+            if swap_of(module) is None:
+                module.__class__ = _subclass(kind, swap)
+                _log.info("swapped %s: %s, as in %s", label, swap.method, swap.peer)
+            if swap.covers:
+                covered.update(getattr(module, swap.covers).modules())
+        elif module in reasons and module not in covered:
+            left.append(f"{label}: {reasons[module]}")
+            _log.info("left %s", left[-1])
+    if not swaps:
         message = f"fastctr.accelerate found nothing to swap in {type(model).__name__}"
         warnings.warn("; left ".join([message, *left]), stacklevel=2)
     return model
@@ -66,16 +85,9 @@ def restore(model: Model) -> Model:
     """Undo `accelerate`, in place, and return the model."""
     _check("restore", model)
     for name, module in model.named_modules():
-        if swap_of(module) is None:
-            continue
-        kind = type(module)
-        if _is_ours(kind):
-            module.__class__ = kind.__bases__[0]
-        else:  # a parametrization has since put a class of its own on top
-            for above in kind.__mro__:
-                if any(map(_is_ours, above.__bases__)):
-                    above.__bases__ = tuple(b.__bases__[0] if _is_ours(b) else b for b in above.__bases__)
-        _log.info("restored %s (%s)", name or "the model", kind.__name__)
+        if swap_of(module) is not None:
+            _unswap(module)
+            _log.info("restored %s (%s)", name or "the model", type(module).__name__)
     return model
 
 
@@ -86,6 +98,42 @@ def swap_of(module: nn.Module) -> Swap | None:
 
 def _is_ours(kind: type) -> bool:
     return "_fastctr_swap" in vars(kind)
+
+
+def _unswap(module: nn.Module) -> None:
+    kind = type(module)
+    if _is_ours(kind):
+        module.__class__ = kind.__bases__[0]
+        return
+    for above in kind.__mro__:  # a parametrization may since have put a class of its own on top
+        if any(map(_is_ours, above.__bases__)):
+            above.__bases__ = tuple(b.__bases__[0] if _is_ours(b) else b for b in above.__bases__)
+
+
+def _can_change_class(module: nn.Module) -> bool:
+    return swap_of(module) is None or _is_ours(type(module))
+
+
+def _layer(module: nn.Module, swap: Swap) -> _trial.Layer:
+    kind: type = type(module)
+    plain = kind.__bases__[0] if _is_ours(kind) else kind
+    return _trial.Layer(module, swap.method, plain, _subclass(plain, swap))
+
+
+def _survey(model: nn.Module) -> tuple[dict[nn.Module, Swap], dict[nn.Module, str]]:
+    """The layers that are or can be swapped, and the other known ones, each with the reason to leave it."""
+    swaps, reasons = {}, {}
+    for module in model.modules():
+        swap, reason = swap_of(module), None
+        if swap is None:
+            swap, reason = _recognise(type(module))
+            if swap is not None:
+                reason = _device_obstacle(module, model) or _instance_obstacle(module, swap)
+        if reason:
+            reasons[module] = reason
+        elif swap is not None:
+            swaps[module] = swap
+    return swaps, reasons
 
 
 def _check(function: str, model: object) -> None:
@@ -131,6 +179,21 @@ def _own_methods(swap: Swap) -> list[str]:
     return [n for n in ("forward", swap.method, *swap.relies_on) if "." not in n and n != "__init__"]
 
 
+def _device_obstacle(module: nn.Module, model: nn.Module) -> str | None:
+    """A layer without parameters is taken to run wherever the model's are."""
+    devices = {p.device for p in module.parameters()} or {p.device for p in model.parameters()}
+    reasons = [_devices.obstacle(device) for device in devices]
+    return reasons[0] if reasons and all(reasons) else None
+
+
+def _lacks_kernels(module: nn.Module, first: Any) -> bool:
+    """Whether a call, whose first argument may be a whole batch of the peer's, runs where we have none."""
+    lead = first[0] if isinstance(first, list | tuple) and first else first
+    if not isinstance(lead, Tensor):
+        lead = next(module.parameters(), None)
+    return lead is not None and not _devices.on_host(lead) and _devices.lacks_kernels(lead.device)
+
+
 def _instance_obstacle(module: nn.Module, swap: Swap) -> str | None:
     for name in _own_methods(swap):
         if name in vars(module):
@@ -159,7 +222,8 @@ def _method(kind: type, swap: Swap) -> Callable[..., Any]:
 
     def method(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         first = args[0] if args else next(iter(kwargs.values()), None)
-        if (tiny is not None and _tiny.applies(tiny, self, first)) or obstacle(self):
+        is_tiny = tiny is not None and _tiny.applies(tiny, self, first)
+        if is_tiny or _lacks_kernels(self, first) or obstacle(self):
             return original(self, *args, **kwargs)
         result = replacement(self, *args, **kwargs)
         return original(self, *args, **kwargs) if result is NotImplemented else result
