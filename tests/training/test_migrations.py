@@ -1,4 +1,4 @@
-"""Folders that release 0.1.0 wrote. Never regenerate them: they stand for those that users hold."""
+"""Folders as each format was first written. Never regenerate them: they stand for those that users hold."""
 
 import json
 import shutil
@@ -143,3 +143,10 @@ def test_a_short_or_missing_file_is_damage_that_overwrite_gets_past(name, tmp_pa
     path.unlink()
     with pytest.raises(ValueError, match=f"{name} is damaged: the file is missing"):
         load(out)
+
+
+@pytest.mark.parametrize("rows", ["regression.csv", "sparse.libfm", "matching.csv"])
+def test_a_folder_of_format_2_keeps_its_scores(rows):
+    data = CTR.with_name("format_2") / rows
+    expected = pd.read_csv(data.with_suffix("") / "scores.csv")["score"]
+    np.testing.assert_allclose(predict(data.with_suffix(""), data), expected, rtol=1e-5)
