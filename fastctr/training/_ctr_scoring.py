@@ -71,7 +71,10 @@ def all_outputs(model: Any, parts: Iterable[Encoded]) -> tuple[Tensor, Tensor]:
     device = next(model.parameters()).device
     found, labels = [torch.zeros(0, device=device)], [torch.zeros(0)]
     for part in parts:
-        found += [outputs_of(model, moved(batch[:3], device)) for batch in part.batches(_SCORING_BATCH)]
+        # In one tensor, since small ones kept between the model's large ones would fragment the heap.
+        found.append(torch.empty(len(part), device=device))
+        for batch, place in zip(part.batches(_SCORING_BATCH), found[-1].split(_SCORING_BATCH), strict=False):
+            place.copy_(outputs_of(model, moved(batch[:3], device)))
         labels += [] if part.labels is None else [torch.tensor(part.labels)]
     outputs = torch.cat(found).cpu()
     if len(bad := outputs.isfinite().logical_not().nonzero()):
