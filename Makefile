@@ -77,9 +77,16 @@ demo: build
 bench: build
 	$(PYTHON) -m fastctr bench --compile --json benchmarks/results/cpu.json --chart benchmarks/results/cpu.png
 
-.PHONY: cuda-check cuda12-check gpu-check
+.PHONY: cute cuda-check cuda12-check gpu-check
 
-cuda-check: build
+# CuTe's headers, which the emulator's fragment layouts are tested against.
+cute: build/cutlass/.installed
+build/cutlass/.installed: | $(SETUP)
+	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target $(@D) nvidia-cutlass==4.2.0.0
+	touch $@
+
+cuda-check: export FASTCTR_REQUIRE_CUTE := $(if $(SETUP),1,$(FASTCTR_REQUIRE_CUTE))
+cuda-check: build $(if $(SETUP),cute)
 	$(PYTHON) -m tools.cuda_check $(ARGS)
 
 # The oldest nvcc that torch is built with. PyPI has only its assembler, so it comes from conda-forge.

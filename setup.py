@@ -173,7 +173,7 @@ def cuda_libraries() -> list[Extension]:
         "cxx": [*BINDING, "-DFASTCTR_KEY=CUDA", "-DUSE_CUDA"],
         "nvcc": ["-std=c++20", "-O2", "-Xcompiler=-fvisibility=hidden", *STABLE_ABI],
     }
-    files = [*sources("cuda/*.cu"), *sources("ops/*.cpp")]
+    files = [*sources("cuda/**/*.cu"), *sources("ops/*.cpp")]
     name = f"fastctr._cuda{torch.version.cuda.partition('.')[0]}"  # only a torch with that version loads it
     cuda = cpp_extension.CUDAExtension(name, files, include_dirs=INCLUDE, extra_compile_args=flags)
     cuda.libraries.remove("cudart")  # torch_cuda brings it, and not every nvcc has one where torch looks

@@ -81,9 +81,7 @@ Kernels = dict[str, Kernel]
 
 def short_name(demangled: str) -> str:
     """The name and template arguments, on which nvcc and g++ agree."""
-    name = re.sub(
-        r"^void |\(anonymous namespace\)::|fastctr::(gpu::)?|nvcuda::wmma::precision::", "", demangled
-    )
+    name = re.sub(r"^void |\(anonymous namespace\)::|fastctr::(gpu::)?", "", demangled)
     depth = 0
     for end, char in enumerate(name):
         if char == "(" and depth == 0:
@@ -124,13 +122,13 @@ def compile_source(source: Path, architectures: Mapping[int, int] = ARCHITECTURE
 
 
 def compile_all() -> Kernels:
-    sources = sorted((ROOT / "csrc/cuda").glob("*.cu"), key=lambda path: -path.stat().st_size)
+    sources = sorted((ROOT / "csrc/cuda").rglob("*.cu"), key=lambda path: -path.stat().st_size)
     with ThreadPoolExecutor(JOBS) as pool:
         return dict(sorted(item for kernels in pool.map(compile_source, sources) for item in kernels.items()))
 
 
 def compile_or_recall() -> Kernels:
-    inputs = [Path(__file__), *sorted(ROOT.glob("csrc/api/*")), *sorted(ROOT.glob("csrc/cuda/*"))]
+    inputs = [Path(__file__), *sorted(ROOT.glob("csrc/api/*")), *sorted(ROOT.glob("csrc/cuda/**/*.*"))]
     digest = hashlib.sha256(subprocess.check_output(["nvcc", "--version"]))
     for path in inputs:
         digest.update(path.name.encode() + path.read_bytes())

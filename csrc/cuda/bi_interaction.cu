@@ -4,7 +4,7 @@
 // Work is split as in fields.h. Up to 40 fields, the backward keeps x in registers and reads it once.
 #include "api/bi_interaction.h"
 
-#include "cuda/fields.h"
+#include "cuda/common/fields.h"
 
 namespace fastctr {
 namespace gpu {
@@ -25,9 +25,9 @@ struct PairSum {
   }
 };
 
-template <class T, int Run>
+template <class T, int Run, int Slices>
 struct BiForward {
-  using Walk = FieldWalk<T, Run>;
+  using Walk = FieldWalk<T, Run, Slices>;
   using Real = RealOf<T>;
   static constexpr int kThreads = Walk::kThreads, kMinBlocks = Walk::kMinBlocks;
   BiInteractionForward call;
@@ -35,7 +35,7 @@ struct BiForward {
   FASTCTR_DEVICE void operator()() const {
     const Walk walk(call.batch, call.fields, call.dim);
     PairSum<Real> total[Run];
-    for (int64_t first = 0; first < walk.fields; first += Walk::kRound) {
+    for (int64_t first = 0; walk.has_round(first); first += Walk::kRound) {
       typename Walk::Values values;
       PairSum<Real> round[Run];
       walk.read(values, call.x, first);
@@ -65,7 +65,7 @@ struct SplitSum {
   Real largest = 0, rest = 0;
 
   FASTCTR_DEVICE void add(Real field) {
-    const bool larger = (field < 0 ? -field : field) > (largest < 0 ? -largest : largest);
+    const bool larger = fabs(field) > fabs(largest);
     rest += larger ? largest : field;
     largest = larger ? field : largest;
   }
@@ -76,9 +76,9 @@ struct SplitSum {
   FASTCTR_DEVICE Real without(Real field) const { return field == largest ? rest : largest + rest - field; }
 };
 
-template <class T, int Run>
+template <class T, int Run, int Slices>
 struct BiBackward {
-  using Walk = FieldWalk<T, Run>;
+  using Walk = FieldWalk<T, Run, Slices>;
   static constexpr int kThreads = Walk::kThreads, kMinBlocks = Walk::kMinBlocks;
   BiInteractionBackward call;
 
@@ -88,13 +88,14 @@ struct BiBackward {
     if (walk.fields > 0) grad.fetch(call.grad.sample<T>(walk.b) + walk.column);
     typename Walk::Values values;
     SplitSum<RealOf<T>> sum[Run];
-    for (int64_t first = (ceil_div(walk.fields, Walk::kRound) - 1) * Walk::kRound; first >= 0;
-         first -= Walk::kRound) {
+    const int64_t last = Slices == 1 ? 0 : (ceil_div(walk.fields, Walk::kRound) - 1) * Walk::kRound;
+    for (int64_t first = last; first >= 0; first -= Walk::kRound) {
       walk.read(values, call.x, first);  // the last round read is the first written
 #pragma unroll
       for (int e = 0; e < Run; ++e) {
         SplitSum<RealOf<T>> round;
-        walk.each(first, [&](int i) { round.add(values[i][e]); });
+#pragma unroll
+        for (const auto& field : values) round.add(field[e]);
         sum[e].merge(round);
       }
     }
@@ -105,14 +106,14 @@ struct BiBackward {
         sum[e].merge({exchange(sum[e].largest, mask), exchange(sum[e].rest, mask)});
       }
     }
-    for (int64_t first = 0; first < walk.fields; first += Walk::kRound) {
+    for (int64_t first = 0; walk.has_round(first); first += Walk::kRound) {
       if (first > 0) walk.read(values, call.x, first);
-      const auto to = walk.template cursor<T>(call.grad_x, first);
+      auto to = walk.template cursor<T>(call.grad_x, first);
       walk.each(first, [&](int i) {
         Vec<RealOf<T>, Run> result;
 #pragma unroll
         for (int e = 0; e < Run; ++e) result[e] = grad[e] * sum[e].without(values[i][e]);
-        walk.write(to.at + i * to.step, result);
+        walk.write(to.next(), result);
       });
     }
   }

@@ -6,9 +6,9 @@
 // partial sum of the parameters' gradients.
 #include "api/cross.h"
 
-#include "cuda/reduce.h"
-#include "cuda/warp.h"
-#include "cuda/workspace.h"
+#include "cuda/common/reduce.h"
+#include "cuda/common/warp.h"
+#include "cuda/common/workspace.h"
 
 namespace fastctr {
 namespace gpu {

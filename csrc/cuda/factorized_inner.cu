@@ -5,9 +5,9 @@
 // leaves the chip, and the backward computes it again.
 #include "api/factorized_inner.h"
 
-#include "cuda/policy.h"
-#include "cuda/reduce.h"
-#include "cuda/rows.h"
+#include "cuda/common/policy.h"
+#include "cuda/common/reduce.h"
+#include "cuda/common/rows.h"
 
 namespace fastctr {
 namespace gpu {
@@ -129,7 +129,7 @@ class Projector {
   FASTCTR_DEVICE void clean(Slab slab, int fields) {
     const bool present = slab.group * kWarps + warp_id() < call_.batch;
     const int columns = present ? tile_of(call_.dim, kFragment, slab.tile).count : 0;
-    if (columns == kFragment && !std::is_same_v<Math, Wmma<float>>) return;
+    if (columns == kFragment && !std::is_same_v<Math, Mma<float>>) return;
 #pragma unroll 1
     for (int f = lane_id(); f < ((fields + Math::kStep - 1) & -Math::kStep); f += kLanes) {
       Row<Real> row;

@@ -7,8 +7,8 @@
 // passes between them exists for one chunk of the batch at a time, and the backward computes it again.
 #include "api/graph_propagate.h"
 
-#include "cuda/dense.h"
-#include "cuda/reduce.h"
+#include "cuda/common/dense.h"
+#include "cuda/common/reduce.h"
 
 namespace fastctr {
 namespace gpu {

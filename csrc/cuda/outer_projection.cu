@@ -1,14 +1,14 @@
 // sum[b] = sum over f of x[b,f], split as in fields.h. The rest of the op is a CIN layer.
 #include "api/outer_projection.h"
 
-#include "cuda/fields.h"
+#include "cuda/common/fields.h"
 
 namespace fastctr {
 namespace gpu {
 
-template <class T, int Run>
+template <class T, int Run, int Slices>
 struct SumFields {
-  using Walk = FieldWalk<T, Run>;
+  using Walk = FieldWalk<T, Run, Slices>;
   static constexpr int kThreads = Walk::kThreads, kMinBlocks = Walk::kMinBlocks;
   FieldSum call;
 

@@ -6,10 +6,10 @@
 // is scaled or summed. A diagonal or scalar W_p takes the same steps with no matrix product.
 #include "api/pairwise_bilinear.h"
 
-#include "cuda/policy.h"
-#include "cuda/reduce.h"
-#include "cuda/rows.h"
-#include "cuda/triangle.h"
+#include "cuda/common/policy.h"
+#include "cuda/common/reduce.h"
+#include "cuda/common/rows.h"
+#include "cuda/common/triangle.h"
 
 namespace fastctr {
 namespace gpu {

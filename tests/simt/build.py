@@ -14,8 +14,9 @@ BUILD = ROOT / "build" / "simt"
 
 _TORCH = " ".join(f"-isystem {path}" for path in cpp_extension.include_paths())
 _SIMD = "-mavx2 -mfma -mf16c" if torch.backends.cpu.get_cpu_capability().startswith("AVX") else ""
-_COMMON = "-std=c++20 -fPIC -fvisibility=hidden -fno-strict-aliasing -Wno-psabi -I../../csrc"
-_EMULATED = f"{_SIMD} -g1 -I../../tests/simt/include"
+_COMMON = "-std=c++20 -fPIC -fvisibility=hidden -fno-strict-aliasing -Wno-psabi"
+_PATH = "-I../../tests/simt/include -I../../csrc"  # the stand-in for mma.h comes first
+_EMULATED = f"{_SIMD} -g1"
 _STABLE = f"{_TORCH} -DTORCH_TARGET_VERSION=0x020b000000000000 -DUSE_CUDA"
 
 # emulator/memory.cpp receives the sanitizers' calls.
@@ -30,7 +31,7 @@ _BINDING = f"{_STABLE} -O0 -DFASTCTR_KEY=CPU"
 def _ninja_file() -> str:
     lines = [
         "rule compile",
-        f"  command = {os.environ.get('CXX', 'g++')} {_COMMON} $flags -MMD -MF $out.d -c $in -o $out",
+        f"  command = {os.environ.get('CXX', 'g++')} {_COMMON} {_PATH} $flags -MMD -MF $out.d -c $in -o $out",
         "  depfile = $out.d",
         "  deps = gcc",
         "rule link",
@@ -48,16 +49,14 @@ def _ninja_file() -> str:
     # Torch's headers are most of a binding's compile time.
     header = edge("op.h.gch", "compile", "../../csrc/ops/op.h", f"{_BINDING} -w -x c++-header")
     bindings = objects("csrc/ops/*.cpp", f"{_BINDING} -include op.h", f"| {header}")
-    planted_op = objects(
-        "tests/simt/*.cpp", f"{_BINDING} -include op.h -I../../tests/simt/include", f"| {header}"
-    )
+    planted_op = objects("tests/simt/*.cpp", f"{_BINDING} -include op.h", f"| {header}")
     emulator = objects("tests/simt/emulator/*.cpp", _EMULATOR)
     wrapped = re.findall(r"^SIMT_WRAP\((\w+)\)", (ROOT / "tests/simt/emulator/tensors.cpp").read_text(), re.M)
     link = [f"-Wl,--wrap={name}" for name in wrapped]
     link += [f"-L{path}" for path in cpp_extension.library_paths()] + ["-ltorch_cpu"]
 
     # Where objects share an inline function, the linker keeps the first copy: one that is not instrumented.
-    kernels, planted = objects("csrc/cuda/*.cu", _KERNEL), objects("tests/simt/*.cu", _KERNEL)
+    kernels, planted = objects("csrc/cuda/**/*.cu", _KERNEL), objects("tests/simt/*.cu", _KERNEL)
     edge("kernels.so", "link", " ".join(emulator + bindings + kernels), " ".join(link))
     edge(
         "planted.so",

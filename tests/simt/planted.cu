@@ -3,17 +3,18 @@
 #include <cuda_fp16.h>
 #include <cuda_pipeline.h>
 #include <cuda_runtime.h>
-#include <mma.h>
 
 #include <map>
 #include <stdexcept>
 #include <string>
 
+#include "cuda/common/mma.h"
+
 extern __shared__ __align__(128) unsigned char fastctr_shared[];
 
 namespace {
 
-namespace wmma = nvcuda::wmma;
+using namespace fastctr::gpu;
 
 __device__ float* shared() { return reinterpret_cast<float*>(fastctr_shared); }
 
@@ -34,6 +35,24 @@ __global__ void swap_neighbours(const float* in, float* out, int flaw) {
   shared()[threadIdx.x] = in[threadIdx.x];
   if (flaw != 1) __syncwarp();
   out[threadIdx.x] = shared()[threadIdx.x ^ 1];
+}
+
+// Passes values within halves of a warp, then across them by way of lanes 0 and 16 alone.
+__global__ void halves(const float* in, float* out, int flaw) {
+  const int t = threadIdx.x;
+  const unsigned half = t < 16 ? 0xffff : 0xffff0000;
+  shared()[t] = in[t];
+  __syncwarp(half);
+  const float first = shared()[(t & 16) ^ (flaw == 1 ? 16 : 0)];
+  if (t % 16 == 0 && flaw != 2) __syncwarp(0x10001);
+  __syncwarp(half);
+  const float across = shared()[t ^ 16];
+  __syncwarp(flaw == 3 ? half : ~0u);
+  shared()[t] = first + across;
+  __syncwarp(half);
+  out[t] = shared()[t] + shared()[t & 16];
+  __syncwarp(flaw == 4 ? 3u << (t & 30) : half);
+  if (t % 16 == 0) shared()[t] = 0;
 }
 
 __global__ void diverge(const float* in, float* out, int flaw) {
@@ -90,30 +109,47 @@ __global__ void shuffles(const float* in, float* out, int) {
   out[96 + t] = __popc(__ballot_sync(t < 8 ? 0xff : ~0xffu, t % 2));
 }
 
-// out = A B^T for two row-major 16 x K matrices, rounded to T.
-template <class T, int K>
+// out = A B^T for two row-major matrices of 16 rows by 32 bytes, rounded to T.
+template <class T>
 __global__ void product(const float* in, float* out, int flaw) {
-  using A = wmma::fragment<wmma::matrix_a, 16, 16, K, T, wmma::row_major>;
-  auto* tile = reinterpret_cast<typename A::storage_element_type*>(fastctr_shared);
-  for (int i = threadIdx.x; i < 32 * K; i += 32) {
+  constexpr int kDepth = 32 / sizeof(T);
+  const int lane = threadIdx.x;
+  T* tile = reinterpret_cast<T*>(fastctr_shared);
+  for (int i = lane; i < 32 * kDepth; i += 32) {
     if constexpr (std::is_same_v<T, __half>) {
       tile[i] = __float2half_rn(in[i]);
     } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
       tile[i] = __float2bfloat16_rn(in[i]);
     } else {
-      tile[i] = wmma::__float_to_tf32(in[i]);
+      tile[i] = round_to_tf32(in[i]);
     }
   }
   if (flaw != 1) __syncwarp();
-  if (flaw == 2 && threadIdx.x == 31) return;
-  A a;
-  wmma::fragment<wmma::matrix_b, 16, 16, K, T, wmma::col_major> b;
-  wmma::fragment<wmma::accumulator, 16, 16, K, float> c;
-  wmma::fill_fragment(c, 0);
-  wmma::load_matrix_sync(a, tile + 8 * (flaw == 3) + 16 * (flaw == 6) * threadIdx.x, K + 4 * (flaw == 4));
-  wmma::load_matrix_sync(b, tile + 16 * K, K);
-  wmma::mma_sync(c, a, b, c);
-  wmma::store_matrix_sync(out + 8 * (flaw == 5), c, 16, wmma::mem_row_major);
+  if (flaw == 2 && lane == 31) return;
+  const T* row = tile + lane % 16 * kDepth + lane / 16 * kDepth / 2;
+  unsigned a[4], b[4];
+  ldmatrix<false>(a, flaw == 3 ? row + 4 : flaw == 4 ? static_cast<const void*>(in) : row);
+  ldmatrix<false>(b, row + 16 * kDepth + (flaw == 5 ? 8 : 0));
+  if (flaw == 6) tile[lane] = {};
+  for (int half = 0; half < 2; ++half) {
+    float sums[4] = {};
+    mma<T>(sums, a, {b[half], b[half + 2]});
+    for (int i = 0; i < 4; ++i) out[(lane / 4 + i / 2 * 8) * 16 + half * 8 + lane % 4 * 2 + i % 2] = sums[i];
+  }
+}
+
+// Transposes four 8 x 8 matrices of 16 bits as they are loaded, and again in registers.
+__global__ void transposes(const float* in, float* out, int) {
+  const int lane = threadIdx.x;
+  for (int i = lane; i < 128; i += 32) shared()[i] = in[i];
+  __syncwarp();
+  unsigned straight[4], transposed[4];
+  ldmatrix<false>(straight, shared() + 4 * lane);
+  ldmatrix<true>(transposed, shared() + 4 * lane);
+  for (int m = 0; m < 4; ++m) {
+    out[32 * m + lane] = __uint_as_float(transposed[m]);
+    out[128 + 32 * m + lane] = __uint_as_float(movmatrix(straight[m]));
+  }
 }
 
 const std::map<std::string, void (*)(const float*, float*, int)> kKernels = {
@@ -127,9 +163,11 @@ const std::map<std::string, void (*)(const float*, float*, int)> kKernels = {
     {"last_block_wins", last_block_wins},
     {"sum", sum},
     {"shuffles", shuffles},
-    {"float16", product<__half, 16>},
-    {"bfloat16", product<__nv_bfloat16, 16>},
-    {"tf32", product<wmma::precision::tf32, 8>},
+    {"halves", halves},
+    {"float16", product<__half>},
+    {"bfloat16", product<__nv_bfloat16>},
+    {"tf32", product<float>},
+    {"transposes", transposes},
 };
 
 }  // namespace

@@ -64,6 +64,12 @@ def test_barriers_order_shared_memory(run):
     assert torch.equal(run("swap_neighbours", x), x.view(32, 2).flip(1).flatten())
 
 
+def test_barriers_of_some_lanes_order_those_lanes_and_chain(run):
+    x = values(32).view(2, 16)
+    sums = x[:, :1] + x.flip(0)
+    assert torch.equal(run("halves", x, block=(32,)), sums + sums[:, :1])
+
+
 @pytest.mark.parametrize(("kernel", "threads"), [("diverge", 64), ("copy", 64), ("copy_vectors", 16)])
 def test_kernels_pass_without_their_flaws(run, kernel, threads):
     assert torch.equal(run(kernel, values(64), block=(threads,)), values(64))
@@ -76,6 +82,10 @@ def test_kernels_pass_without_their_flaws(run, kernel, threads):
         ("reverse", 2, 64, "missing barrier"),  # __syncwarp, where two warps share data
         ("reverse", 3, 64, "missing barrier"),  # before a buffer is reused
         ("swap_neighbours", 1, 64, "missing barrier"),  # lockstep taken for granted
+        ("halves", 1, 32, "missing barrier"),  # from a lane that the __syncwarp does not name
+        ("halves", 2, 32, "missing barrier"),  # a link missing from a chain of them
+        ("halves", 3, 32, "missing barrier"),  # before a buffer is reused
+        ("halves", 4, 32, "missing barrier: a write"),  # after only some of the lanes that read
         ("diverge", 1, 64, "divergent barrier.*returned"),
         ("diverge", 2, 64, "divergent barrier.*waits at.*waits at"),
         ("diverge", 3, 64, "divergent barrier.*waits at.*waits at"),
@@ -172,7 +182,7 @@ def product(run, kind, flaw=0):
 
 
 @pytest.mark.parametrize("kind", ["float16", "bfloat16", "tf32"])
-def test_wmma(run, kind):
+def test_mma(run, kind):
     x, out = product(run, kind)
     a, b = x.to(getattr(torch, kind, torch.float16)).float().view(2, 16, -1)  # TF32 has float16's precision
     torch.testing.assert_close(out, a @ b.T)
@@ -182,16 +192,22 @@ def test_wmma(run, kind):
     ("flaw", "complaint"),
     [
         (1, "missing barrier"),
-        (2, "divergent wmma: lane 31 takes no part"),
-        (3, "misaligned wmma pointer"),
-        (4, "misaligned wmma rows"),
-        (5, "out of bounds: a write"),
-        (6, "divergent wmma: lane 1 names another matrix"),
+        (2, "divergent matrix instruction: lane 31 takes no part"),
+        (3, "misaligned ldmatrix row: 8 bytes past"),
+        (4, "ldmatrix from other than shared memory"),
+        (5, "out of bounds: a read of 16 bytes at shared byte 1024"),
+        (6, "missing barrier: a write"),
     ],
 )
-def test_planted_wmma_fault(run, flaw, complaint):
+def test_planted_mma_fault(run, flaw, complaint):
     with pytest.raises(RuntimeError, match=complaint):
         product(run, "float16", flaw)
+
+
+def test_ldmatrix_and_movmatrix_transpose(run):
+    x = values(256).bfloat16().view(4, 8, 8)
+    out = run("transposes", x, out=x.new_empty(2, 4, 8, 8), block=(32,), shared=512)
+    assert torch.equal(out, x.mT.expand_as(out))
 
 
 def test_sm_75_has_tensor_cores_for_float16_only(run, emulator):

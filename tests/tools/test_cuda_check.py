@@ -46,7 +46,7 @@ def test_the_flags_are_those_of_torch():
 
 def test_no_source_tells_sm_90_from_sm_80():
     """Or the two could not share their PTX."""
-    text = "".join(path.read_text() for path in cuda_check.ROOT.glob("csrc/cuda/*"))
+    text = "".join(path.read_text() for path in cuda_check.ROOT.glob("csrc/cuda/**/*.*"))
     assert set(re.findall(r"__CUDA_ARCH__ *[<>=!]+ *\d+", text)) == {"__CUDA_ARCH__ >= 800"}
 
 

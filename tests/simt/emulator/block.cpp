@@ -4,10 +4,12 @@
 // the widest skew CUDA allows, so code that counts on lockstep fails.
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <stdexcept>
 
 #include "emulator.h"
@@ -249,7 +251,11 @@ void meet(unsigned mask, WarpOp op, void* operand, const char* file, int line) {
 }
 
 void sync_warp(unsigned mask, const char* file, int line) {
-  meet(mask, [](void* const*) { note_warp_barrier(actor - kWholeWarp); }, nullptr, file, line);
+  constexpr WarpOp op = [](void* const* lanes) {
+    const auto present = std::find_if(lanes, lanes + kWarp, std::identity{});
+    note_warp_barrier(actor - kWholeWarp, *static_cast<unsigned*>(*present));
+  };
+  meet(mask, op, &mask, file, line);
 }
 
 uint64_t shuffle(unsigned mask, uint64_t bits, int source, const char* file, int line) {

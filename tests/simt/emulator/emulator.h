@@ -25,7 +25,7 @@ extern uintptr_t stacks;
 inline bool on_a_stack(uintptr_t address) { return address - stacks < kMaxThreads * kStackBytes; }
 
 // Who touches memory: a thread by its index, or one of these.
-constexpr int kWholeWarp = kMaxThreads;            // plus the warp's index: its wmma instructions
+constexpr int kWholeWarp = kMaxThreads;            // plus the warp's index: its ldmatrix instructions
 constexpr int kSeveralLanes = kWholeWarp + kWarp;  // plus the warp's index
 constexpr int kSeveralWarps = kSeveralLanes + kWarp;
 extern int actor;
@@ -54,8 +54,9 @@ void begin_launch(size_t shared_bytes, const void* closure, size_t closure_bytes
 void begin_block();
 bool used_global_atomics();
 void note_block_barrier();
-void note_warp_barrier(int warp);
+void note_warp_barrier(int warp, unsigned lanes);
 bool is_shared(const void* address);
+void check_aligned(const char* what, const void* address, size_t bytes);
 void check_access(const void* address, size_t bytes, bool write);
 void check_global(const void* address, size_t bytes, bool write);
 

@@ -5,6 +5,7 @@
 // that the launch asked for, or in a tensor of the call. Two accesses to shared memory race if one is a write
 // and no barrier that covers both lies between them, in whatever order they happened to run.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "emulator.h"
@@ -20,10 +21,15 @@ namespace {
 using Stamp = uint64_t;
 constexpr Stamp kTick = 1 << 16;
 Stamp clock = kTick, block_synced, warp_synced[kMaxThreads / kWarp];
+// After barriers of some lanes: [thread][lane], up to when the thread is ordered after that lane of its warp.
+Stamp lanes_synced[kMaxThreads][kWarp];
 
 // The last accesses to two bytes of shared memory. Accesses to single bytes are not tracked.
 struct Cell {
   Stamp write, read;
+  unsigned readers;  // the lanes behind `read`, where one warp has them all
+
+  bool operator==(const Cell&) const = default;
 };
 Cell cells[kMaxShared / 2];
 
@@ -51,11 +57,19 @@ size_t offset_in(const void* base, const void* address) {
 int actor_of(Stamp stamp) { return stamp % kTick; }
 int warp_of(int who) { return who < kWholeWarp ? who / kWarp : who < kSeveralWarps ? who % kWarp : -1; }
 
-// Whether an earlier access is ordered before what the current actor does now.
-inline bool ordered(Stamp earlier) {
+unsigned lanes_of(int who) { return who < kWholeWarp ? 1u << who % kWarp : ~0u; }
+
+// Whether an earlier access by `lanes` is ordered before what the current actor does now.
+inline bool ordered(Stamp earlier, unsigned lanes) {
   if (earlier < block_synced || actor_of(earlier) == actor) return true;
   const int warp = warp_of(actor);
-  return warp_of(actor_of(earlier)) == warp && earlier < warp_synced[warp];
+  if (warp_of(actor_of(earlier)) != warp) return false;
+  if (earlier < warp_synced[warp]) return true;
+  if (actor >= kWholeWarp) return false;
+  for (lanes &= ~lanes_of(actor); lanes; lanes &= lanes - 1) {
+    if (earlier >= lanes_synced[actor][std::countr_zero(lanes)]) return false;
+  }
+  return true;
 }
 
 [[noreturn]] void race(size_t offset, bool write, const char* earlier, Stamp stamp) {
@@ -74,18 +88,20 @@ inline bool ordered(Stamp earlier) {
   }
   if (!tracking) return;
   const Stamp now = clock + actor;
-  Cell before{~Stamp{0}, 0}, after{};  // neighbouring cells mostly share their history
+  Cell before{~Stamp{0}, 0, 0}, after{};  // neighbouring cells mostly share their history
   for (Cell *cell = cells + offset / 2, *end = cell + bytes / 2; cell < end; ++cell) {
-    if (cell->write != before.write || cell->read != before.read) {
+    if (*cell != before) {
       before = *cell;
-      if (!ordered(before.write)) race((cell - cells) * 2, write, "write", before.write);
-      if (ordered(before.read)) {
-        after = write ? Cell{now, 0} : Cell{before.write, now};
+      if (!ordered(before.write, lanes_of(actor_of(before.write)))) {
+        race((cell - cells) * 2, write, "write", before.write);
+      }
+      if (ordered(before.read, before.readers)) {
+        after = write ? Cell{now, 0, 0} : Cell{before.write, now, lanes_of(actor)};
       } else {
         if (write) race((cell - cells) * 2, write, "read", before.read);
         const int warp = warp_of(actor);
-        after = {before.write,
-                 clock + (warp_of(actor_of(before.read)) == warp ? kSeveralLanes + warp : kSeveralWarps)};
+        const int several = warp_of(actor_of(before.read)) == warp ? kSeveralLanes + warp : kSeveralWarps;
+        after = {before.write, clock + several, before.readers | lanes_of(actor)};
       }
     }
     *cell = after;
@@ -154,12 +170,6 @@ inline void check_visible(const void* address, size_t bytes, bool write) {
   check_visible(address, bytes, write);
 }
 
-void check_aligned(const char* what, const void* address, size_t bytes) {
-  if (const size_t excess = reinterpret_cast<uintptr_t>(address) % bytes) {
-    fault("misaligned %s: %zu bytes past a multiple of %zu", what, excess, bytes);
-  }
-}
-
 }  // namespace
 
 std::vector<Extent>& extents() {
@@ -184,8 +194,31 @@ void begin_block() {
 
 bool used_global_atomics() { return global_atomics; }
 void note_block_barrier() { block_synced = clock += kTick; }
-void note_warp_barrier(int warp) { warp_synced[warp] = clock += kTick; }
+
+// Each of `lanes` is then ordered after the others, and after all that any of them was ordered after.
+void note_warp_barrier(int warp, unsigned lanes) {
+  clock += kTick;
+  if (lanes == ~0u) {
+    warp_synced[warp] = clock;
+    return;
+  }
+  Stamp(*synced)[kWarp] = lanes_synced + warp * kWarp;
+  for (int other = 0; other < kWarp; ++other) {
+    Stamp latest = lanes >> other & 1 ? clock : 0;
+    for (unsigned rest = lanes; rest; rest &= rest - 1) {
+      latest = std::max(latest, synced[std::countr_zero(rest)][other]);
+    }
+    for (unsigned rest = lanes; rest; rest &= rest - 1) synced[std::countr_zero(rest)][other] = latest;
+  }
+}
+
 bool is_shared(const void* address) { return offset_in(fastctr_shared, address) < kMaxShared; }
+
+void check_aligned(const char* what, const void* address, size_t bytes) {
+  if (const size_t excess = reinterpret_cast<uintptr_t>(address) % bytes) {
+    fault("misaligned %s: %zu bytes past a multiple of %zu", what, excess, bytes);
+  }
+}
 
 void check_access(const void* address, size_t bytes, bool write) {
   if (is_shared(address)) return check_shared(offset_in(fastctr_shared, address), bytes, write);

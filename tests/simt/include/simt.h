@@ -60,15 +60,11 @@ void copy_async(void* shared, const void* global, size_t bytes, size_t zeros);
 void commit_copies();
 void wait_for_copies(size_t batches_left);
 
-enum class Element { f16, bf16, tf32, f32 };
-enum class Use { a, b, accumulator };
+enum class Element { f16, bf16, tf32 };
 
-void load_matrix(void* fragment, const void* data, unsigned ldm, Use use, Element element, bool column_major,
-                 const char* file, int line);
-void store_matrix(void* data, const void* fragment, unsigned ldm, bool column_major, const char* file,
-                  int line);
-void multiply(float* d, const void* a, const void* b, const float* c, Element element, const char* file,
-              int line);
+void multiply(float* sums, const unsigned* a, const unsigned* b, Element element, const char* file, int line);
+void load_matrices(unsigned* matrices, const void* row, bool transposed, const char* file, int line);
+unsigned transpose(unsigned matrix, const char* file, int line);
 
 }  // namespace simt
 #pragma GCC visibility pop

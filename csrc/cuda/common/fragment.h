@@ -1,0 +1,258 @@
+// Matrices in a warp's registers, for kernels that form operands and use sums where they lie.
+//
+// Lane 4g + t holds the entries (g, 2t) and (g, 2t + 1) of every 8 x 8 square, of operands and sums alike. So
+// the sums of one product are an operand of the next. T is Half, BFloat, or float for TF32. TF32 takes the
+// depth in another order than its instruction names, which cancels out between the two operands.
+#pragma once
+
+#include "cuda/common/tensor_cores.h"
+
+namespace fastctr::gpu {
+
+inline constexpr int kSquare = 8;
+
+template <class T>
+struct Square {
+  static constexpr bool kTf32 = std::is_same_v<T, float>;
+  using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;  // in 16 bits
+
+  Vec<unsigned, sizeof(T) / 2> words{};
+
+  // This lane's entries, as they are. In TF32 they are yet to be `rounded`.
+  static FASTCTR_DEVICE Square of(T first, T second) { return same_bits<Square>(Vec<T, 2>{first, second}); }
+  static FASTCTR_DEVICE Square at(const T* pair) {
+    return {load<sizeof(T) / 2>(reinterpret_cast<const unsigned*>(pair))};
+  }
+
+  // This lane's entries, rounded to an operand.
+  static FASTCTR_DEVICE Square nearest(float first, float second) {
+    if constexpr (kTf32) {
+      return of(round_to_tf32(first), round_to_tf32(second));
+    } else {
+      return same_bits<Square>(narrow<T>(Vec<float, 2>{first, second}));
+    }
+  }
+
+  FASTCTR_DEVICE T operator[](int e) const { return same_bits<Vec<T, 2>>(words)[e]; }
+
+  FASTCTR_DEVICE Square rounded() const {
+    if constexpr (kTf32) return nearest((*this)[0], (*this)[1]);
+    return *this;
+  }
+
+  // Entry by entry, rounded to an operand.
+  FASTCTR_DEVICE Square operator*(const Square& other) const {
+    if constexpr (kTf32) {
+      return nearest((*this)[0] * other[0], (*this)[1] * other[1]);
+    } else {
+      return same_bits<Square>(__hmul2(same_bits<Pair>(words), same_bits<Pair>(other.words)));
+    }
+  }
+
+  FASTCTR_DEVICE Square transposed() const {
+    if constexpr (kTf32) {  // the low and the high halves of the floats go as two matrices
+      constexpr unsigned kLows = 0x5410, kHighs = 0x7632;
+      const unsigned lows = movmatrix(__byte_perm(words[0], words[1], kLows));
+      const unsigned highs = movmatrix(__byte_perm(words[0], words[1], kHighs));
+      return {{__byte_perm(lows, highs, kLows), __byte_perm(lows, highs, kHighs)}};
+    } else {
+      return {{movmatrix(words[0])}};
+    }
+  }
+};
+
+// An operand of 16 rows by a depth of 16.
+template <class T>
+struct Fragment {
+  Square<T> at[2][2];  // [half of the rows][half of the depth]
+
+  // As an operand of `To`, which is T or float.
+  template <class To = T>
+  FASTCTR_DEVICE Fragment<To> rounded() const {
+    Fragment<To> result;
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const Square<T>& square = at[q / 2][q % 2];
+      if constexpr (std::is_same_v<To, T>) {
+        result.at[q / 2][q % 2] = square.rounded();
+      } else {
+        result.at[q / 2][q % 2] = Square<To>::of(widen(square[0]), widen(square[1]));
+      }
+    }
+    return result;
+  }
+
+  FASTCTR_DEVICE Fragment transposed() const {
+    return {{{at[0][0].transposed(), at[1][0].transposed()}, {at[0][1].transposed(), at[1][1].transposed()}}};
+  }
+};
+
+// 16 x 16 sums. Element i of a half is in row g + 8 (i / 2) and column 2t + i % 2.
+struct Sums {
+  float halves[2][4] = {};  // of eight columns
+
+  template <class T>
+  FASTCTR_DEVICE Square<T> square(int row_half, int column_half) const {
+    return Square<T>::nearest(halves[column_half][2 * row_half], halves[column_half][2 * row_half + 1]);
+  }
+  template <class T>
+  FASTCTR_DEVICE Fragment<T> operand() const {
+    return {{{square<T>(0, 0), square<T>(0, 1)}, {square<T>(1, 0), square<T>(1, 1)}}};
+  }
+};
+
+// sums += a b^T, for eight rows of b.
+template <class T>
+FASTCTR_DEVICE void multiply(float (&sums)[4], const Fragment<T>& a, const Square<T> (&b)[2]) {
+  if constexpr (Square<T>::kTf32) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto &top = a.at[0][half].words, &bottom = a.at[1][half].words;
+      mma<T>(sums, {top[0], bottom[0], top[1], bottom[1]}, {b[half].words[0], b[half].words[1]});
+    }
+  } else {
+    mma<T>(sums, {a.at[0][0].words[0], a.at[1][0].words[0], a.at[0][1].words[0], a.at[1][1].words[0]},
+           {b[0].words[0], b[1].words[0]});
+  }
+}
+
+// sums += a b^T
+template <class T>
+FASTCTR_DEVICE void multiply(Sums& sums, const Fragment<T>& a, const Fragment<T>& b) {
+  multiply(sums.halves[0], a, b.at[0]);
+  multiply(sums.halves[1], a, b.at[1]);
+}
+
+// A fragment from shared memory, whose row r starts at `row_at(r)`, aligned to 16 bytes. Lines that are eight
+// elements longer than a multiple of 16 have no bank conflict.
+template <class T, class RowAt>
+FASTCTR_DEVICE Fragment<T> read_rows(RowAt row_at) {
+  Fragment<T> fragment;
+  if constexpr (Square<T>::kTf32) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const T* row = row_at(quad_id() + q / 2 * kSquare);
+      fragment.at[q / 2][q % 2] = Square<T>::at(row + q % 2 * kSquare + 2 * quad_lane());
+    }
+  } else {
+    unsigned words[4];
+    ldmatrix<false>(words, row_at(lane_id() % kFragment) + lane_id() / kFragment * kSquare);
+#pragma unroll
+    for (int q = 0; q < 4; ++q) fragment.at[q % 2][q / 2].words[0] = words[q];
+  }
+  return fragment;
+}
+
+template <class T>
+FASTCTR_DEVICE Fragment<T> read_rows(const T* corner, int stride) {
+  return read_rows<T>([=](int row) { return corner + row * stride; });
+}
+
+// The transpose of 16 x 16 in shared memory.
+template <class T>
+FASTCTR_DEVICE Fragment<T> read_columns(const T* corner, int stride) {
+  Fragment<T> fragment;
+  if constexpr (Square<T>::kTf32) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const T* first = corner + (q % 2 * kSquare + 2 * quad_lane()) * stride + q / 2 * kSquare + quad_id();
+      fragment.at[q / 2][q % 2] = Square<T>::of(first[0], first[stride]);
+    }
+  } else {
+    unsigned words[4];
+    ldmatrix<true>(words, corner + lane_id() % kFragment * stride + lane_id() / kFragment * kSquare);
+#pragma unroll
+    for (int q = 0; q < 4; ++q) fragment.at[q / 2][q % 2].words[0] = words[q];
+  }
+  return fragment;
+}
+
+// A fragment in memory as the lanes hold it, which a warp moves in whole runs of 512 bytes.
+template <class T>
+struct StoredFragment {
+  static constexpr int kRuns = sizeof(T) / 2;
+  uint4 runs[kRuns][kLanes];
+
+  FASTCTR_DEVICE Fragment<T> read() const {
+    Vec<uint4, kRuns> own;
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r) own[r] = runs[r][lane_id()];
+    return same_bits<Fragment<T>>(own);
+  }
+  FASTCTR_DEVICE void write(const Fragment<T>& fragment) {
+    const auto own = same_bits<Vec<uint4, kRuns>>(fragment);
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r) runs[r][lane_id()] = own[r];
+  }
+};
+
+// A dense matrix in global memory, of fewer than 2^31 elements, whose rows are aligned to pairs. Fragments
+// come straight from it, with zeros past its edges, and are yet to be `rounded`.
+template <class Element>
+struct PairedMatrix {
+  using T = std::remove_const_t<Element>;
+  Element* data;
+  int rows, columns;
+
+  FASTCTR_DEVICE Square<T> pair(int row, int column) const {
+    Square<T> square;
+    if (row < rows && column < columns) square = Square<T>::at(data + (row * columns + column));
+    return square;
+  }
+
+  FASTCTR_DEVICE Square<T> square(int top, int left) const {
+    return pair(top + quad_id(), left + 2 * quad_lane());
+  }
+
+  FASTCTR_DEVICE Fragment<T> fragment(int top, int left) const {
+    return {{{square(top, left), square(top, left + kSquare)},
+             {square(top + kSquare, left), square(top + kSquare, left + kSquare)}}};
+  }
+
+  // The transpose of 16 x 16, with the even columns as its first eight rows. That takes no exchange between
+  // lanes, and as the second operand it leaves each lane the sums of four adjacent columns.
+  FASTCTR_DEVICE Fragment<T> interleaved(int top, int left) const {
+    Fragment<T> fragment;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = top + half * kSquare + 2 * quad_lane(), column = left + 2 * quad_id();
+      const Square<T> first = pair(row, column), second = pair(row + 1, column);
+      fragment.at[0][half] = Square<T>::of(first[0], second[0]);
+      fragment.at[1][half] = Square<T>::of(first[1], second[1]);
+    }
+    return fragment;
+  }
+
+  // Writes the sums of a product with an `interleaved` operand, or adds them.
+  FASTCTR_DEVICE void write_interleaved(int top, int left, const Sums& sums, bool add = false) const {
+    const int column = left + 4 * quad_lane();
+    const bool in_fours = aligned(data, columns, 4);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = top + half * kSquare + quad_id();
+      Vec<float, 4> values;
+#pragma unroll
+      for (int e = 0; e < 4; ++e) values[e] = sums.halves[e % 2][2 * half + e / 2];
+      if (add) {
+        const Square<T> before[2] = {pair(row, column), pair(row, column + 2)};
+#pragma unroll
+        for (int e = 0; e < 4; ++e) values[e] += widen(before[e / 2][e % 2]);
+      }
+      const Vec<T, 4> run = narrow<T>(values);
+      const bool inside = row < rows && column < columns;
+      T* target = data + (row * columns + column);
+      if (inside && in_fours) store_global(target, run);
+      if (inside && !in_fours) store_global<2, T>(target, {run[0], run[1]});
+      if (inside && !in_fours && column + 2 < columns) store_global<2, T>(target + 2, {run[2], run[3]});
+    }
+  }
+};
+
+// Host: whether every sample of a tensor of [B,rows,columns] is a PairedMatrix.
+template <class T>
+bool is_paired(Input view, int64_t rows, int64_t columns) {
+  return aligned(view.sample<T>(0), view.stride | columns, 2) &&
+         fits_int(rows + kFragment, columns + kFragment);
+}
+
+}  // namespace fastctr::gpu

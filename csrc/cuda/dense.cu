@@ -1,7 +1,0 @@
-#include "cuda/dense.h"
-
-namespace fastctr::gpu {
-
-FASTCTR_DENSE();
-
-}  // namespace fastctr::gpu

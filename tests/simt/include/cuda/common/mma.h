@@ -1,0 +1,30 @@
+// Stands in for csrc/cuda/common/mma.h, whose inline PTX g++ cannot compile.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+namespace fastctr::gpu {
+
+inline constexpr bool kSm80Code = true;  // an instruction that the emulated device lacks is a fault
+
+template <class T>
+void mma(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2], SIMT_SITE) {
+  constexpr auto kElement = std::is_same_v<T, float>    ? simt::Element::tf32
+                            : std::is_same_v<T, __half> ? simt::Element::f16
+                                                        : simt::Element::bf16;
+  simt::multiply(sums, a, b, kElement, file, line);
+}
+
+template <bool Transposed>
+void ldmatrix(unsigned (&matrices)[4], const void* row, SIMT_SITE) {
+  simt::load_matrices(matrices, row, Transposed, file, line);
+}
+
+inline unsigned movmatrix(unsigned matrix, SIMT_SITE) { return simt::transpose(matrix, file, line); }
+
+inline float round_to_tf32(float value) {
+  return value != value ? value : __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu);
+}
+
+}  // namespace fastctr::gpu
