@@ -3,7 +3,8 @@
 nvcc      compiles every kernel for each architecture, lists its registers, and fails on a spill
 emulate   runs the emulator's own tests, then the op suite on the emulator
 
-With both, it also fails on a kernel that the suite never launched, or launched past its __launch_bounds__.
+With both, it also fails on a kernel that test_every_kernel.py never launched, or that any test launched past
+its __launch_bounds__.
 The nvcc stage needs no torch, and keeps its findings until a source or the compiler changes.
 """
 
@@ -43,11 +44,13 @@ TORCH_FLAGS = [
 ]
 
 # What runs on each emulated device. sm_75 has the fallbacks, and sm_90 the most shared memory and blocks.
-SUITES = {
-    "sm_80": ["tests/simt", "tests/cuda", "tests/ops"],
-    "sm_75": ["tests/ops/test_values.py::test_edge_shapes"],
-    "sm_90": ["tests/ops/test_layouts.py::test_random_shapes_and_layouts"],
-}
+EVERY_KERNEL = "tests/cuda/test_every_kernel.py"
+SUITES = [
+    ("sm_80", [EVERY_KERNEL]),
+    ("sm_80", ["tests/simt", "tests/cuda", "tests/ops", f"--ignore={EVERY_KERNEL}"]),
+    ("sm_75", ["tests/ops/test_values.py::test_edge_shapes"]),
+    ("sm_90", ["tests/ops/test_layouts.py::test_random_shapes_and_layouts"]),
+]
 
 NO_NVCC = """\
 nvcc is not on PATH. Install the CUDA toolkit, or just its compiler from PyPI:
@@ -142,35 +145,36 @@ def compile_or_recall() -> Kernels:
     }
 
 
-def emulate(kernels: Kernels) -> list[str]:
-    """Runs the suites and notes their launches in `kernels`. Gives the failures."""
+def run_suite(device: str, tests: list[str]) -> dict[str, list[tuple[int, int]]] | None:
+    """The threads and the shared memory of each kernel's launches, or None if a test fails."""
+    print(f"== the emulator, as {device}", flush=True)
+    command = [sys.executable, "-m", "pytest", "-q", "--backend=simt", f"-n{CORES}", "--dist=worksteal"]
     launches = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        for device, tests in SUITES.items():
-            print(f"== the emulator, as {device}", flush=True)
-            settings = {
-                "FASTCTR_SIMT_DEVICE": device,
-                "FASTCTR_SIMT_LAUNCHES": folder,
-                "OMP_WAIT_POLICY": "passive",
-            }
-            command = [
-                sys.executable,
-                "-m",
-                "pytest",
-                "-q",
-                "--backend=simt",
-                f"-n{CORES}",
-                "--dist=worksteal",
-            ]
-            command += ["-m", "not thorough", *tests]
-            if subprocess.run(command, cwd=ROOT, env=os.environ | settings).returncode:
-                return [f"the suite fails on the emulated {device}"]
+        settings = {
+            "FASTCTR_SIMT_DEVICE": device,
+            "FASTCTR_SIMT_LAUNCHES": folder,
+            "OMP_WAIT_POLICY": "passive",
+        }
+        if subprocess.run(
+            [*command, "-m", "not thorough", *tests], cwd=ROOT, env=os.environ | settings
+        ).returncode:
+            return None
         for path in Path(folder).iterdir():
             for name, usage in json.loads(path.read_text()).items():
                 launches[short_name(name)].append(usage)
-    for name, kernel in kernels.items():
-        if usages := launches.get(name.partition(": ")[2]):
-            kernel.threads, kernel.shared_bytes = map(max, zip(*usages, strict=True))
+    return launches
+
+
+def emulate(kernels: Kernels) -> list[str]:
+    """Runs the suites, and gives the failures. Notes the launches of each kernel that the first one ran."""
+    for number, (device, tests) in enumerate(SUITES):
+        if (launches := run_suite(device, tests)) is None:
+            return [f"the suite fails on the emulated {device}"]
+        for name, kernel in kernels.items():
+            if number == 0 or kernel.threads:
+                usages = [(kernel.threads, kernel.shared_bytes), *launches.get(name.partition(": ")[2], [])]
+                kernel.threads, kernel.shared_bytes = map(max, zip(*usages, strict=True))
     return []
 
 
@@ -179,7 +183,7 @@ def faults(kernels: Kernels, launched: bool) -> list[str]:
     for name, kernel in kernels.items():
         found += [f"{name} spills registers on sm_{arch}" for arch in kernel.spills]
         if launched and not kernel.threads:
-            found.append(f"{name} is never launched: add a shape for it to tests/support/shapes.py")
+            found.append(f"{name} is never launched: add a shape for it to {EVERY_KERNEL}")
         if kernel.threads > kernel.max_threads:
             found.append(
                 f"{name} is launched with {kernel.threads} threads, and bound to {kernel.max_threads}"

@@ -60,8 +60,9 @@ FASTCTR_INLINE V square_root(V v) {
 template <class S>
 void update_rows(const LazyAdam& call, const Chains& chains, Range mine) {
   using T = Real<S>;
-  const T step_size = call.step_size, gain1 = 1 - call.beta1, gain2 = 1 - call.beta2;
-  const T root_scale = call.root_scale, eps = call.eps;
+  const LazyAdam::Correction correction = call.correction();
+  const T step_size = correction.step_size, gain1 = 1 - call.beta1, gain2 = 1 - call.beta2;
+  const T root_scale = correction.root_scale, eps = call.eps;
   const DType moment_dtype = call.dtype == DType::f64 ? DType::f64 : DType::f32;
   const int64_t width = call.width, ahead = ceil_div(8, ceil_div(width, kLine<S>));
   for (int64_t k = mine.begin; k < mine.end; ++k) {

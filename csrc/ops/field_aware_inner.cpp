@@ -5,11 +5,10 @@
 // gradient has.
 #include "api/field_aware_inner.h"
 
-#include <torch/csrc/stable/ops.h>
-
 #include <algorithm>
 
 #include "ops/op.h"
+#include "ops/sort.h"
 
 namespace fastctr {
 namespace {
@@ -81,19 +80,6 @@ Tensors forward(const Tensors& tables, bool packed, const Tensor& ids, const Opt
   return op.outputs();
 }
 
-// `order` and `targets` for a dense gradient.
-Tensors sort_lookups(const Op& op, const Tensor& ids) {
-  using torch::stable::detail::from, torch::stable::detail::to;
-  try {
-    StableIValue stack[] = {from(torch::stable::flatten(ids)), /*stable=*/from(std::optional(true)),
-                            /*dim=*/from(int64_t{0}), /*descending=*/from(false)};
-    TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::sort", "stable", stack, TORCH_ABI_VERSION));
-    return {to<Tensor>(stack[1]), to<Tensor>(stack[0])};
-  } catch (const std::runtime_error&) {
-    op.out_of_memory();
-  }
-}
-
 Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const Tensor& ids,
                  const Optional& values, const Optional& pairs, const Slots& slots, bool sparse,
                  const Tensors& saved, const Wanted& wanted) {
@@ -104,7 +90,7 @@ Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const T
   FieldAwareInnerBackward call{lookup.call, op.input("grad", grad, "BP")};
   op.set('N', op['B'] * op['S']);
   const bool kernel_sorts = kOnHost && call.ids.stride == op['S'];
-  const Tensors sorted = sparse || kernel_sorts ? saved : sort_lookups(op, ids);
+  const Tensors sorted = sparse || kernel_sorts ? saved : sort_indices(op, ids);
   if (!sorted.empty()) {
     call.order = static_cast<const int64_t*>(op.parameter("saved", sorted[0], "N", Op::indices));
     call.targets = static_cast<const int64_t*>(op.parameter("saved", sorted[1], "N", Op::indices));

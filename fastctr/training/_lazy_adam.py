@@ -1,6 +1,8 @@
 """Adam whose step does not grow with the embedding tables."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,10 +10,15 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
-from ..ops._dispatch import _mode
+from ..ops import _devices, _first_call
+from ..ops._dispatch import _call_kernel, _is_recorded, _mode
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _UNSUPPORTED = ("weight_decay", "amsgrad", "maximize")  # a group's options or Adam's saved state may set them
+
+_sound: dict[
+    tuple[torch.device, torch.dtype], bool
+] = {}  # what the first step on each GPU found of the kernel
 
 
 class LazyAdam(torch.optim.Optimizer):
@@ -23,6 +30,9 @@ class LazyAdam(torch.optim.Optimizer):
 
     The moments are contiguous whatever the parameter's strides, and float32 for a 16-bit parameter.
     `load_state_dict` also takes the state of `torch.optim.Adam` and of `torch.optim.SparseAdam`.
+
+    On a GPU a step never waits for the device, so after one eager step a CUDA graph can capture it, with the
+    `lr` of that moment. That takes contiguous tables, and gradients that are sparse in their rows alone.
     """
 
     def __init__(
@@ -156,19 +166,27 @@ def _step_dense(
 
 
 def _step_rows(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> None:
-    step, eps = float(state["step"].add_(1)), group["eps"]
+    state["step"].add_(1)
+    if grad._nnz() == 0:
+        return
+    fits = table.is_contiguous() and grad.sparse_dim() == 1 and grad.dtype == table.dtype
+    by_kernel = fits and not _mode.reference and _has_kernel(table)
+    (_update_by_kernel if by_kernel else _update_by_indexing)(table, grad, state, group)
+
+
+def _update_by_kernel(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> None:
+    matrices = [t.view(len(table), -1) for t in (table, state["exp_avg"], state["exp_avg_sq"])]
+    rows, values = grad._indices()[0], grad._values().reshape(grad._nnz(), -1)
+    settings = map(float, (group["lr"], *group["betas"], group["eps"]))
+    _call_kernel(torch.ops.fastctr.lazy_adam_, *matrices, rows, values, state["step"], *settings)
+    torch.autograd.graph.increment_version(table)
+
+
+def _update_by_indexing(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> None:
+    step, eps = float(state["step"]), group["eps"]
     beta1, beta2 = map(float, group["betas"])
     step_size, root_scale = float(group["lr"]) / (1 - beta1**step), (1 - beta2**step) ** -0.5
     updated = [table, state["exp_avg"], state["exp_avg_sq"]]
-    if grad._nnz() == 0:
-        return
-    fits = table.is_cpu and table.is_contiguous() and grad.sparse_dim() == 1 and grad.dtype == table.dtype
-    if fits and not _mode.reference:
-        rows, values = grad._indices()[0], grad._values().reshape(grad._nnz(), -1)
-        matrices = [t.view(len(table), -1) for t in updated]
-        torch.ops.fastctr.lazy_adam_(*matrices, rows, values, step_size, beta1, beta2, root_scale, eps)
-        torch.autograd.graph.increment_version(table)
-        return
     grad = grad.to(_moment_dtype(table)).coalesce()
     index, g = tuple(grad.indices()), grad.values()
     weights, mean, square = (t[index].to(g.dtype) for t in updated)
@@ -177,3 +195,39 @@ def _step_rows(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dic
     weights.addcdiv_(mean, square.sqrt().mul_(root_scale).add_(eps), value=-step_size)
     for tensor, new in zip(updated, (weights, mean, square), strict=True):
         tensor[index] = new.to(tensor.dtype)
+
+
+def _has_kernel(table: Tensor) -> bool:
+    """As for an op, the first eager use on an untested kind of GPU compares the kernel with PyTorch."""
+    key = device, dtype = table.device, table.dtype
+    if _devices.on_host(table):
+        return table.is_cpu
+    if dtype not in _first_call.TOLERANCES or _devices.lacks_kernels(device):
+        return False
+    if key not in _sound and not _is_recorded(table):
+        steps = partial(_sample_step, _update_by_kernel), partial(_sample_step, _update_by_indexing)
+        fault = None if _first_call.has_passed(device) else _first_call.find_fault(_samples, *steps, *key)
+        _sound[key] = fault is None
+        if fault:
+            warnings.warn(
+                f"fastctr's LazyAdam kernel differs from the reference in {dtype} on {device}: {fault}. "
+                "Plain PyTorch runs in its place.",
+                stacklevel=2,
+            )
+    return _sound.get(key, True)
+
+
+def _samples(draw: _first_call.Draw, tf32: bool) -> list[Sequence[Tensor]]:
+    """A table, and more gradients for it than one of the kernel's segments holds."""
+    rows, count = _first_call.BATCH, 3 * _first_call.BATCH
+    return [(draw(rows, _first_call.DIM), draw.indices(rows, 1, count), draw(count, _first_call.DIM))]
+
+
+def _sample_step(update: Callable[..., None], args: Sequence[Tensor], _: _first_call.Draw) -> list[Tensor]:
+    table, rows, values = args
+    state: dict[str, Tensor] = {}
+    _fit_state(state, table)
+    state["step"].add_(2)
+    grad = torch.sparse_coo_tensor(rows, values, table.shape, check_invariants=False)
+    update(table, grad, state, {"lr": 0.5, "betas": (0.9, 0.999), "eps": 1e-8})
+    return [table, state["exp_avg"], state["exp_avg_sq"]]

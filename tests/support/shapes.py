@@ -56,7 +56,16 @@ EDGES = [
 
 OWN_EDGES = {
     "bi_interaction": [_at(3, 0, 4), _at(3, 4, 0), _at(2, 300, 257)],
-    "pairwise_inner": [_at(3, 0, 4), _at(3, 4, 0), _at(9, 300, 33), _at(19, 39, 16), _at(9, 48, 64)],
+    "pairwise_inner": [
+        _at(3, 0, 4),
+        _at(3, 4, 0),
+        _at(9, 300, 33),
+        _at(19, 39, 16),
+        _at(9, 48, 64),
+        _at(6, 64, 18),
+        _at(5, 49, 6),
+        _at(9, 17, 12),
+    ],
     "outer_projection": [
         _at(3, 0, 4),
         _at(70, 3, 5, width=1),
@@ -86,8 +95,21 @@ OWN_EDGES = {
         _at(77, 63, 2, layers=(2,), activation=None),  # several chunks of pooled samples on a small GPU
         _at(9, 3, 8, layers=(260, 259), activation=None),
         _at(18, 39, 16, layers=(128, 128), activation=None),
+        _at(
+            131, 17, 18, layers=(20, 130), activation=None
+        ),  # a GPU's sheets: ragged in k, f, D, maps and samples
+        _at(70, 19, 6, layers=(33,), activation=None),
+        _at(5, 6, 44, layers=(42, 6)),  # a GPU's tiles of columns cut the samples
     ],
-    "pairwise_bilinear": [_at(3, 0, 4), _at(3, 4, 0), _at(15, 5, 7), _at(16, 3, 64), _at(70, 39, 16)],
+    "pairwise_bilinear": [
+        _at(3, 0, 4),
+        _at(3, 4, 0),
+        _at(15, 5, 7),
+        _at(16, 3, 64),
+        _at(70, 39, 16),
+        _at(261, 11, 18, kernel="full"),
+        _at(35, 19, 8, kernel="full"),
+    ],
     "factorized_inner": [
         _at(3, 0, 4),
         _at(3, 4, 0),
@@ -96,6 +118,8 @@ OWN_EDGES = {
         _at(20, 5, 7, width=49),
         _at(9, 3, 8, width=259),
         _at(35, 39, 16, width=128),
+        _at(61, 57, 10, width=50),
+        _at(11, 20, 36, width=131),
         _at(9, 50, 17, width=130),  # two tiles each of fields, columns and heads on a GPU
     ],
     "field_aware_inner": [
@@ -112,6 +136,8 @@ OWN_EDGES = {
         _at(3, 5, 6, width=259),
         _at(9, 39, 16, width=16),
         _at(3, 12, 64, width=64),
+        _at(53, 9, 6, width=3),  # a GPU's warps take several samples each
+        _at(5, 33, 22, width=19),
         _at(67, 14, 7, width=5),  # samples in the CPU's lanes, with ragged tiles and slabs
     ],
     "cross": [
@@ -132,6 +158,8 @@ OWN_EDGES = {
         _at(131, 3, 105),  # large weights, and two blocks of samples on the CPU
         _at(137, 2, 128),
         _at(37, 39, 16),
+        _at(19, 23, 40),
+        _at(17, 57, 10),
         _at(391, 12, 16),  # two chunks of samples on a small GPU
     ],
 }

@@ -1,141 +1,164 @@
-// With Q[b] = hidden[b] x[b]^T, which is [K,F], and G the gradient of the result:
+// A CIN layer that is only pooled, on the tensor cores. With Q[b] = hidden[b] x[b]^T and G the gradient of
+// the result:
 //
 //   pooled = Q W^T + D * bias        grad_weight = G^T Q        dQ = G W
 //   grad_hidden[b] = dQ[b] x[b]      grad_x[b] = dQ[b]^T hidden[b]
 //
-// All are products of product.h: a warp a tile where they are per sample, a block a tile where they meet the
-// weight. Q, and then dQ in its place, exist for one chunk of the batch at a time.
-#include "cuda/cin/pooled.h"
-
-#include "cuda/common/dense.h"
+// sheets.h has the kernels. Only dQ passes through global memory, a chunk of the batch at a time.
+#include "cuda/cin/routes.h"
+#include "cuda/cin/sheets.h"
+#include "cuda/cin/to_pooled.h"
 #include "cuda/common/reduce.h"
 
 namespace fastctr::gpu {
 
-// The sink for the parts of `pooled`.
-struct ToPooled {
-  OutputMatrices pooled;
-  const void* bias;
-  int64_t out_maps, dim;
+// The sink for a weight gradient of [H][sheet][128].
+struct FromSheets {
+  void* grad_weight;
+  DType dtype;
+  Sheets sheets;
 
-  template <class Real>
-  FASTCTR_DEVICE void operator()(int64_t i, Real sum) const {
-    const int64_t b = i / out_maps, h = i - b * out_maps;
-    if (bias) sum += static_cast<Real>(dim) * read_as<Real>(bias, pooled.dtype, h);
-    write_as(pooled.data, pooled.dtype, b * pooled.line_stride + h, sum);
+  FASTCTR_DEVICE void operator()(int64_t i, float sum) const {
+    const unsigned number = static_cast<unsigned>(i / Sheets::kTerms), h = number / sheets.count();
+    const auto [k, f] = sheets.term(number % sheets.count(), static_cast<int>(i) & (Sheets::kTerms - 1));
+    if (sheets.terms().has(k, f)) write_as(grad_weight, dtype, sheets.terms().index(h, k, f), sum);
   }
 };
 
-template <class Math>
-class PooledLayer {
-  using Operand = typename Math::Operand;
-  using Real = typename Math::Real;
-  // The products of single samples wait on memory. TF32 would add roundings there that the formula lacks.
-  using SampleMath = std::conditional_t<std::is_same_v<Operand, float>, Fma<float>, Math>;
-
+template <class T>
+class PooledSheets {
  public:
-  PooledLayer(const CinLayer& call, Runtime& runtime)
+  PooledSheets(const CinLayer& call, Runtime& runtime)
       : call_(call),
         runtime_(runtime),
-        hidden_(call.hidden ? call.hidden : call.x),
-        terms_(call.in_maps * call.fields),
-        stride_(round_up(terms_, kWidest<Operand>)) {
-    const int64_t bytes = call.batch * stride_ * int64_t{sizeof(Operand)};
-    chunk_ = ceil_div(call.batch, ceil_div(bytes, kChunkBytes * multiprocessors()));
-    q_ = runtime.scratch<Operand>(chunk_ * stride_);
+        sheets_{call.hidden ? call.hidden : call.x,
+                call.x,
+                int(call.in_maps),
+                int(call.fields),
+                int(call.dim),
+                int(call.out_maps),
+                call.batch} {}
+
+  bool suits(std::initializer_list<Input> tensors) const {
+    const int64_t rows = std::max(call_.in_maps, call_.fields);
+    return runs_sm80_code() && are_paired<T>(tensors, rows, call_.dim);
   }
 
   void forward(const void* bias, Output pooled) {
-    const int64_t maps = call_.out_maps;
-    Sizes sizes = split_depth<Math>(chunk_, maps, terms_);
-    Real* parts = runtime_.scratch<Real>(sizes.batch * chunk_ * maps);
-    for (int64_t first = 0; first < call_.batch; first += chunk_) {
-      const int64_t count = sizes.rows = std::min(chunk_, call_.batch - first);
-      form_q(first, count);
-      multiply<Math, PerBlock>(RowsByRows{q_rows(), weight(), {parts, kDType<Real>, count * maps, maps}},
-                               sizes, runtime_);
-      const OutputMatrices out{from(pooled, first), call_.dtype, 0, pooled.stride};
-      sum_parts<Real>({parts, kDType<Real>, sizes.batch, count * maps}, count * maps,
-                      ToPooled{out, bias, maps, call_.dim}, runtime_);
+    using Kernel = PooledMaps<T>;
+    const int64_t width = int64_t{sheets_.map_tiles()} * Sheets::kMaps,
+                  chunk = chunk_for(width * sizeof(float));
+    const auto blocks_a_share = [&](int64_t count) {
+      return ceil_div(count, Kernel::kSamples) * sheets_.map_tiles();
+    };
+    const int shares = shares_for<Kernel>(blocks_a_share(chunk), sheets_.count());
+    const auto* weight = pack(/*backward=*/false);
+    float* parts = runtime_.scratch<float>(shares * chunk * width);
+    for (int64_t first = 0; first < call_.batch; first += chunk) {
+      const Sheets sheets = part(first, chunk);
+      const int64_t size = sheets.batch * width;
+      launch(Kernel{sheets, weight, parts, shares}, blocks_a_share(sheets.batch) * shares, runtime_);
+      sum_parts<float>({parts, DType::f32, shares, size}, size,
+                       ToPooled{from(pooled, first), bias, call_.dtype, call_.out_maps, width, call_.dim},
+                       runtime_);
     }
   }
 
-  void backward(const CinLayerBackward& call) {
-    const int64_t maps = call.out_maps, weights = maps * terms_;
-    const Sizes split = split_depth<Math>(maps, terms_, chunk_);
-    Real* parts = call.grad_weight ? runtime_.scratch<Real>(split.batch * weights) : nullptr;
-    for (int64_t first = 0; first < call.batch; first += chunk_) {
-      const int64_t count = std::min(chunk_, call.batch - first);
-      const Matrices grad{from(call.grad_pooled, first), call.dtype, 0, call.grad_pooled.stride};
-      if (parts) {
-        form_q(first, count);
-        multiply<Math, PerBlock>(
-            ColumnsByColumns{grad, q_rows(), {parts, kDType<Real>, weights, terms_}, first > 0},
-            {ceil_div(count, split.split), maps, terms_, count, split.split}, runtime_);
-      }
-      if (call.grad_hidden || call.grad_x) factor_gradients(call, grad, first, count);
-    }
-    if (parts) {
-      sum_parts<Real>({parts, kDType<Real>, split.batch, weights}, weights,
-                      ToVector{call.grad_weight, call.dtype}, runtime_);
-    }
-    if (call.grad_bias) {
-      sum_parts<Real>({call.grad_pooled.data, call.dtype, call.batch, call.grad_pooled.stride}, maps,
-                      ToVector{call.grad_bias, call.dtype, call.dim}, runtime_);
+  void weight_gradient(Input grad, void* grad_weight) {
+    using Kernel = PooledWeightGradient<T>;
+    const int64_t tiles = int64_t{sheets_.count()} * sheets_.map_tiles(),
+                  size = tiles * Sheets::kMaps * Sheets::kTerms;
+    const int shares = shares_for<Kernel>(tiles, ceil_div(call_.batch, 2 * Kernel::kSamples));
+    float* parts = runtime_.scratch<float>(shares * size);
+    launch(Kernel{sheets_, grad, parts, shares}, tiles * shares, runtime_);
+    sum_parts<float>({parts, DType::f32, shares, size}, call_.out_maps * sheets_.count() * Sheets::kTerms,
+                     FromSheets{grad_weight, call_.dtype, sheets_}, runtime_);
+  }
+
+  void factor_gradients(const CinLayerBackward& call) {
+    const int64_t terms = int64_t{sheets_.count()} * Sheets::kTerms,
+                  chunk = chunk_for(terms * sizeof(WideOf<T>));
+    const auto* weight = pack(/*backward=*/true);
+    auto* dq = runtime_.scratch<WideOf<T>>(chunk * terms);
+    for (int64_t first = 0; first < call.batch; first += chunk) {
+      const Sheets sheets = part(first, chunk);
+      launch(SheetGradient<T>{sheets, from(call.grad_pooled, first), weight, dq},
+             ceil_div(sheets.batch, SheetGradient<T>::kSamples) * sheets.count(), runtime_);
+      const PooledFactorGradient<T> factors{sheets,
+                                            dq,
+                                            from(call.grad_x, first),
+                                            from(call.grad_hidden, first),
+                                            !call.hidden,
+                                            call.add_to_x,
+                                            call.add_to_hidden};
+      launch(factors, ceil_div(sheets.batch * factors.tiles(), factors.kWarps), runtime_);
     }
   }
 
  private:
-  void form_q(int64_t first, int64_t count) {
-    multiply<SampleMath, PerWarp>(
-        RowsByRows{
-            samples(hidden_, first), samples(call_.x, first), {q_, kDType<Operand>, stride_, call_.fields}},
-        {count, call_.in_maps, call_.fields, call_.dim}, runtime_);
+  const typename PackSheets<T>::Sheet* pack(bool backward) {
+    auto* packed =
+        runtime_.scratch<typename PackSheets<T>::Sheet>(int64_t{sheets_.map_tiles()} * sheets_.count());
+    const PackSheets<T> kernel{sheets_, call_.weight, packed, backward};
+    launch(kernel, kernel.blocks(), runtime_);
+    return packed;
   }
 
-  void factor_gradients(const CinLayerBackward& call, const Matrices& grad, int64_t first, int64_t count) {
-    multiply<Math, PerBlock>(RowsByColumns{grad, weight(), {q_, kDType<Operand>, 0, stride_}},
-                             {1, count, terms_, call.out_maps}, runtime_);
-    const Matrices dq{q_, kDType<Operand>, stride_, call.fields};
-    if (call.grad_x) {
-      multiply<SampleMath, PerWarp>(
-          ColumnsByColumns{dq, samples(hidden_, first), samples(call.grad_x, first), call.add_to_x},
-          {count, call.fields, call.dim, call.in_maps}, runtime_);
-    }
-    if (const Output target = call.hidden ? call.grad_hidden : call.grad_x) {
-      const bool add = !call.hidden || call.add_to_hidden;
-      multiply<SampleMath, PerWarp>(RowsByColumns{dq, samples(call.x, first), samples(target, first), add},
-                                    {count, call.in_maps, call.dim, call.fields}, runtime_);
-    }
+  // As many shares as fill the device once.
+  template <class Kernel>
+  static int shares_for(int64_t blocks_a_share, int64_t most) {
+    return static_cast<int>(std::clamp<int64_t>(resident_blocks<Kernel>() / blocks_a_share, 1, most));
   }
 
-  const void* from(Input view, int64_t b) const { return view.sample<char>(b * size_of(call_.dtype)); }
-  void* from(Output view, int64_t b) const { return view.sample<char>(b * size_of(call_.dtype)); }
-  Matrices samples(Input view, int64_t b) const {
-    return {from(view, b), call_.dtype, view.stride, call_.dim};
+  // The samples in a chunk, given the scratch that each takes.
+  int64_t chunk_for(int64_t bytes) const {
+    return ceil_div(call_.batch, ceil_div(call_.batch * bytes, kChunkBytes * multiprocessors()));
   }
-  OutputMatrices samples(Output view, int64_t b) const {
-    return {from(view, b), call_.dtype, view.stride, call_.dim};
+
+  Sheets part(int64_t first, int64_t chunk) const {
+    Sheets sheets = sheets_;
+    sheets.hidden = from(sheets.hidden, first);
+    sheets.x = from(sheets.x, first);
+    sheets.batch = std::min(chunk, call_.batch - first);
+    return sheets;
   }
-  Matrices weight() const { return {call_.weight, call_.dtype, 0, terms_}; }
-  Matrices q_rows() const { return {q_, kDType<Operand>, 0, stride_}; }
+
+  template <class View>
+  static View from(View view, int64_t b) {
+    return view ? View{view.template sample<T>(b), view.stride} : view;
+  }
 
   const CinLayer& call_;
   Runtime& runtime_;
-  Input hidden_;
-  int64_t terms_, stride_, chunk_;
-  Operand* q_;
+  Sheets sheets_;
 };
 
-void pool_first(const CinLayerForward& call, Runtime& runtime) {
-  with_math</*WideRange=*/true>(call.dtype, runtime, [&]<class Math>(Math) {
-    PooledLayer<Math>(call, runtime).forward(call.bias, call.pooled);
-  });
+template <class T>
+bool try_pooled_tensor_cores(const CinLayerForward& call, Runtime& runtime) {
+  PooledSheets<T> layer(call, runtime);
+  if (!layer.suits({call.hidden, call.x})) return false;
+  layer.forward(call.bias, call.pooled);
+  return true;
 }
 
-void pool_first(const CinLayerBackward& call, Runtime& runtime) {
-  with_math</*WideRange=*/true>(call.dtype, runtime,
-                                [&]<class Math>(Math) { PooledLayer<Math>(call, runtime).backward(call); });
+template <class T>
+bool try_pooled_tensor_cores(const CinLayerBackward& call, Runtime& runtime) {
+  PooledSheets<T> layer(call, runtime);
+  if (!layer.suits({call.hidden, call.x, call.grad_hidden, call.grad_x})) return false;
+  if (call.grad_weight) layer.weight_gradient(call.grad_pooled, call.grad_weight);
+  if (call.grad_hidden || call.grad_x) layer.factor_gradients(call);
+  if (call.grad_bias) {
+    sum_parts<float>({call.grad_pooled.data, call.dtype, call.batch, call.grad_pooled.stride}, call.out_maps,
+                     ToVector{call.grad_bias, call.dtype, call.dim}, runtime);
+  }
+  return true;
 }
+
+template bool try_pooled_tensor_cores<Half>(const CinLayerForward&, Runtime&);
+template bool try_pooled_tensor_cores<BFloat>(const CinLayerForward&, Runtime&);
+template bool try_pooled_tensor_cores<float>(const CinLayerForward&, Runtime&);
+template bool try_pooled_tensor_cores<Half>(const CinLayerBackward&, Runtime&);
+template bool try_pooled_tensor_cores<BFloat>(const CinLayerBackward&, Runtime&);
+template bool try_pooled_tensor_cores<float>(const CinLayerBackward&, Runtime&);
 
 }  // namespace fastctr::gpu

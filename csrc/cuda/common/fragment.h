@@ -5,6 +5,9 @@
 // depth in another order than its instruction names, which cancels out between the two operands.
 #pragma once
 
+#include <algorithm>
+#include <initializer_list>
+
 #include "cuda/common/tensor_cores.h"
 
 namespace fastctr::gpu {
@@ -87,6 +90,18 @@ struct Fragment {
   }
 };
 
+// The fragment of `entry(row, depth)`.
+template <class T, class Entry>
+FASTCTR_DEVICE Fragment<T> gather(Entry entry) {
+  Fragment<T> fragment;
+#pragma unroll
+  for (int q = 0; q < 4; ++q) {
+    const int row = q / 2 * kSquare + quad_id(), depth = q % 2 * kSquare + 2 * quad_lane();
+    fragment.at[q / 2][q % 2] = Square<T>::nearest(entry(row, depth), entry(row, depth + 1));
+  }
+  return fragment;
+}
+
 // 16 x 16 sums. Element i of a half is in row g + 8 (i / 2) and column 2t + i % 2.
 struct Sums {
   float halves[2][4] = {};  // of eight columns
@@ -98,6 +113,26 @@ struct Sums {
   template <class T>
   FASTCTR_DEVICE Fragment<T> operand() const {
     return {{{square<T>(0, 0), square<T>(0, 1)}, {square<T>(1, 0), square<T>(1, 1)}}};
+  }
+
+  // Calls `visit(row, column, sum)` for this lane's sums.
+  template <class Visit>
+  FASTCTR_DEVICE void each(Visit visit) const {
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      visit(quad_id() + e % 4 / 2 * kSquare, e / 4 * kSquare + 2 * quad_lane() + e % 2, halves[e / 4][e % 4]);
+    }
+  }
+
+  // Writes the first `rows` to lines that are aligned to pairs.
+  template <class T>
+  FASTCTR_DEVICE void write(T* corner, int stride, int rows) const {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const int row = quad_id() + q % 2 * kSquare;
+      const Vec<float, 2> pair{halves[q / 2][q % 2 * 2], halves[q / 2][q % 2 * 2 + 1]};
+      if (row < rows) store(corner + row * stride + q / 2 * kSquare + 2 * quad_lane(), narrow<T>(pair));
+    }
   }
 };
 
@@ -148,23 +183,28 @@ FASTCTR_DEVICE Fragment<T> read_rows(const T* corner, int stride) {
   return read_rows<T>([=](int row) { return corner + row * stride; });
 }
 
-// The transpose of 16 x 16 in shared memory.
-template <class T>
-FASTCTR_DEVICE Fragment<T> read_columns(const T* corner, int stride) {
+// The transpose of such a fragment.
+template <class T, class RowAt>
+FASTCTR_DEVICE Fragment<T> read_columns(RowAt row_at) {
   Fragment<T> fragment;
   if constexpr (Square<T>::kTf32) {
 #pragma unroll
     for (int q = 0; q < 4; ++q) {
-      const T* first = corner + (q % 2 * kSquare + 2 * quad_lane()) * stride + q / 2 * kSquare + quad_id();
-      fragment.at[q / 2][q % 2] = Square<T>::of(first[0], first[stride]);
+      const int row = q % 2 * kSquare + 2 * quad_lane(), column = q / 2 * kSquare + quad_id();
+      fragment.at[q / 2][q % 2] = Square<T>::of(row_at(row)[column], row_at(row + 1)[column]);
     }
   } else {
     unsigned words[4];
-    ldmatrix<true>(words, corner + lane_id() % kFragment * stride + lane_id() / kFragment * kSquare);
+    ldmatrix<true>(words, row_at(lane_id() % kFragment) + lane_id() / kFragment * kSquare);
 #pragma unroll
     for (int q = 0; q < 4; ++q) fragment.at[q / 2][q % 2].words[0] = words[q];
   }
   return fragment;
+}
+
+template <class T>
+FASTCTR_DEVICE Fragment<T> read_columns(const T* corner, int stride) {
+  return read_columns<T>([=](int row) { return corner + row * stride; });
 }
 
 // A fragment in memory as the lanes hold it, which a warp moves in whole runs of 512 bytes.
@@ -212,13 +252,20 @@ struct PairedMatrix {
   // The transpose of 16 x 16, with the even columns as its first eight rows. That takes no exchange between
   // lanes, and as the second operand it leaves each lane the sums of four adjacent columns.
   FASTCTR_DEVICE Fragment<T> interleaved(int top, int left) const {
+    return interleave(to_interleave(top, left));
+  }
+
+  // The same in two steps, of which only the second waits for the loads.
+  FASTCTR_DEVICE Fragment<T> to_interleave(int top, int left) const {
+    const int row = top + 2 * quad_lane(), column = left + 2 * quad_id();
+    return {{{pair(row, column), pair(row + kSquare, column)},
+             {pair(row + 1, column), pair(row + kSquare + 1, column)}}};
+  }
+  static FASTCTR_DEVICE Fragment<T> interleave(const Fragment<T>& pairs) {
     Fragment<T> fragment;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = top + half * kSquare + 2 * quad_lane(), column = left + 2 * quad_id();
-      const Square<T> first = pair(row, column), second = pair(row + 1, column);
-      fragment.at[0][half] = Square<T>::of(first[0], second[0]);
-      fragment.at[1][half] = Square<T>::of(first[1], second[1]);
+    for (int q = 0; q < 4; ++q) {
+      fragment.at[q / 2][q % 2] = Square<T>::of(pairs.at[0][q % 2][q / 2], pairs.at[1][q % 2][q / 2]);
     }
     return fragment;
   }
@@ -248,11 +295,11 @@ struct PairedMatrix {
   }
 };
 
-// Host: whether every sample of a tensor of [B,rows,columns] is a PairedMatrix.
+// Host: whether every sample of some tensors of [B,rows,columns] is a PairedMatrix. A null tensor's are.
 template <class T>
-bool is_paired(Input view, int64_t rows, int64_t columns) {
-  return aligned(view.sample<T>(0), view.stride | columns, 2) &&
-         fits_int(rows + kFragment, columns + kFragment);
+bool are_paired(std::initializer_list<Input> tensors, int64_t rows, int64_t columns) {
+  const auto is_aligned = [&](Input view) { return aligned(view.sample<T>(0), view.stride | columns, 2); };
+  return std::ranges::all_of(tensors, is_aligned) && fits_int(rows + 4 * kFragment, columns + kFragment);
 }
 
 }  // namespace fastctr::gpu

@@ -8,6 +8,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <limits>
 #include <stdexcept>
 #include <string>
@@ -62,6 +63,13 @@ inline int device_attribute(cudaDeviceAttr attribute) {
 
 inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 inline int shared_limit() { return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+
+// How many blocks of a kernel the device is sure to run at once.
+template <class Kernel>
+int64_t resident_blocks(int64_t extra_shared = 0) {
+  const int64_t bytes = std::max<int64_t>(shared_bytes<Kernel>() + extra_shared, 1);
+  return std::clamp<int64_t>(shared_limit() / bytes, 1, kMinBlocksOf<Kernel>) * multiprocessors();
+}
 
 // `extra_shared` bytes follow the kernel's `Shared`.
 template <class Kernel>

@@ -7,21 +7,51 @@
 
 namespace fastctr::gpu {
 
-// Calls `body` with the policy for a dtype. `WideRange` is for products whose operands are sums that could
-// overflow float16: they take TF32, which has float16's precision and float32's range.
-template <bool WideRange = false, class Body>
+// Calls `body` with the FMA policy for a dtype.
+template <class Body>
+void with_fma(DType dtype, Body body) {
+  dtype == DType::f64 ? body(Fma<double>{}) : body(Fma<float>{});
+}
+
+// Calls `body` with the fastest policy for a dtype.
+template <class Body>
 void with_math(DType dtype, const Runtime& runtime, Body body) {
-  if (dtype == DType::f64) return body(Fma<double>{});
-  if constexpr (!WideRange) {
-    if (dtype == DType::f16) return body(Mma<Half>{});
-  }
-  if ((dtype == DType::f32 && !runtime.tf32) || !runs_sm80_code()) return body(Fma<float>{});
-  if (dtype == DType::bf16) return body(Mma<BFloat>{});
-  body(Mma<float>{});
+  if (dtype == DType::f16) return body(Mma<Half>{});
+  if (dtype == DType::bf16 && runs_sm80_code()) return body(Mma<BFloat>{});
+  if (dtype == DType::f32 && runtime.tf32 && runs_sm80_code()) return body(Mma<float>{});
+  with_fma(dtype, body);
+}
+
+// Gives what `body` does with the Tag of a dtype, or false if that does not go to the tensor cores.
+template <class Body>
+bool with_tensor_cores(DType dtype, const Runtime& runtime, Body body) {
+  bool done = false;
+  with_math(dtype, runtime, [&]<class Math>(Math) {
+    if constexpr (Math::kTensorCores) done = body(Tag<typename Math::Operand>{});
+  });
+  return done;
+}
+
+// The same for kernels that hold all the fields, up to 64. `body` also gets their tiles of 16.
+template <class Body>
+bool with_field_tiles(DType dtype, int64_t fields, const Runtime& runtime, Body body) {
+  return with_tensor_cores(dtype, runtime, [&](auto type) {
+    switch (ceil_div(fields, kFragment)) {
+      case 1:
+        return body(type, Constant<1>{});
+      case 2:
+        return body(type, Constant<2>{});
+      case 3:
+        return body(type, Constant<3>{});
+      case 4:
+        return body(type, Constant<4>{});
+      default:
+        return false;
+    }
+  });
 }
 
 // Device: a call's dtype, as a constant where the policy implies it, so that no code is made for the others.
-// Not for `WideRange`.
 template <class Math>
 FASTCTR_DEVICE DType dtype_under(DType dtype) {
   if constexpr (std::is_same_v<Math, Fma<float>>) {

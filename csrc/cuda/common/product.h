@@ -95,10 +95,11 @@ struct PerWarp {
   static constexpr int kMinBlocks = Math::kTensorCores ? 5 : 3;
 };
 
+// For FMA. On the tensor cores, large products have kernels of their own.
 template <class Math>
 struct PerBlock {
-  static constexpr int kWarpsDown = 2, kWarpsAcross = 2, kWarpRows = Math::kTensorCores ? 64 : 32;
-  static constexpr int kStages = kStagesOf<Math>, kTeams = 1, kMinBlocks = Math::kTensorCores ? 3 : 2;
+  static constexpr int kWarpsDown = 2, kWarpsAcross = 2, kWarpRows = 32;
+  static constexpr int kStages = kStagesOf<Math>, kTeams = 1, kMinBlocks = 2;
 };
 
 template <class Policy, template <class> class Tiling, class Problem>

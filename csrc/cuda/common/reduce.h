@@ -1,9 +1,9 @@
 // The second pass over partial sums:
 //
-//   sink(i, sum over p of parts[p * stride + locate(i)])
+//   sink(i, sum over p of parts[p * stride + i])
 //
-// The order of the sum depends only on the number of parts, so the bits are the same on every run. A block
-// adds up to 256 parts of each of its outputs, and more than that take a further pass.
+// The order of the sum depends only on the sizes, so the bits are the same on every run. A block
+// adds up to 1024 parts of each of its outputs, and more than that take a further pass.
 #pragma once
 
 #include "cuda/common/launch.h"
@@ -14,10 +14,6 @@ struct Parts {
   const void* data;
   DType dtype;
   int64_t count, stride;
-};
-
-struct InOrder {
-  FASTCTR_DEVICE int64_t operator()(int64_t i) const { return i; }
 };
 
 // A sink that writes a vector, times a factor.
@@ -47,41 +43,45 @@ struct ToVectors {
   }
 };
 
-template <class Real, class Locate, class Sink>
+template <class Real, class Sink>
 struct SumParts {
-  static constexpr int kThreads = 256, kPartsABlock = 256;
+  static constexpr int kThreads = 256, kPartsABlock = 1024;
   using Shared = Real[kThreads];
 
   Parts parts;
   int64_t outputs;
-  Locate locate;
   Sink sink;
-  bool located = false;  // by an earlier pass
-  Real* next = nullptr;  // where this pass leaves the parts of the next
+  unsigned groups;  // of up to 1024 parts
+  int shift;        // 2^shift threads share an output, each with a slice of the parts
+  Real* next;       // where this pass leaves the parts of the next
 
-  // The threads that share an output.
-  FASTCTR_HOST_DEVICE int slices() const { return parts.count > 16 ? 8 : 1; }
-  FASTCTR_HOST_DEVICE int64_t groups() const { return ceil_div(parts.count, kPartsABlock); }
+  FASTCTR_HOST_DEVICE int width() const { return kThreads >> shift; }
 
   FASTCTR_DEVICE void operator()() const {
-    const int width = kThreads / slices(), slice = threadIdx.x / width;
-    const int64_t group = blockIdx.x % groups(), i = blockIdx.x / groups() * width + threadIdx.x % width;
+    const int slices = 1 << shift, slice = (threadIdx.x << shift) / kThreads;
+    const int64_t group = groups > 1 ? blockIdx.x % groups : 0;
+    const int64_t i =
+        int64_t{groups > 1 ? blockIdx.x / groups : blockIdx.x} * width() + (threadIdx.x - slice * width());
     Real sum = 0;
     if (i < outputs) {
-      const int64_t offset = group * kPartsABlock * parts.stride + (located ? i : locate(i));
       const int count = at_most(kPartsABlock, parts.count - group * kPartsABlock);
       with_storage<Real>(parts.dtype, [&]<class T>(Tag<T>) {
-        const T* source = static_cast<const T*>(parts.data) + offset;
-#pragma unroll 4
-        for (int p = slice; p < count; p += slices()) sum += widen(source[p * parts.stride]);
+        Cursor<const T> source{
+            static_cast<const T*>(parts.data) + (group * kPartsABlock + slice) * parts.stride + i,
+            slices * parts.stride};
+#pragma unroll 8
+        for (int p = slice; p < count; p += slices) sum += widen(*source.next());
       });
     }
-    Shared& sums = shared<Shared>();
-    sums[threadIdx.x] = sum;
-    __syncthreads();
-    if (slice > 0 || i >= outputs) return;
-#pragma unroll 1
-    for (int other = threadIdx.x + width; other < kThreads; other += width) sum += sums[other];
+    if (shift) {
+      Shared& sums = shared<Shared>();
+      sums[threadIdx.x] = sum;
+      __syncthreads();
+      if (slice > 0) return;
+#pragma unroll 8
+      for (int other = threadIdx.x + width(); other < kThreads; other += width()) sum += sums[other];
+    }
+    if (i >= outputs) return;
     if (next) {
       next[group * outputs + i] = sum;
     } else {
@@ -90,15 +90,17 @@ struct SumParts {
   }
 };
 
-template <class Real, class Sink, class Locate = InOrder>
-void sum_parts(const Parts& parts, int64_t outputs, Sink sink, Runtime& runtime, Locate locate = {}) {
-  SumParts<Real, Locate, Sink> pass{parts, outputs, locate, sink};
+template <class Real, class Sink>
+void sum_parts(const Parts& parts, int64_t outputs, Sink sink, Runtime& runtime) {
+  constexpr int64_t kOutputsThatFillADevice = 64 << 10;
+  SumParts<Real, Sink> pass{parts, outputs, sink};
   do {
-    const int64_t groups = pass.groups();
-    pass.next = groups > 1 ? runtime.scratch<Real>(groups * outputs) : nullptr;
-    launch(pass, groups * ceil_div(outputs, pass.kThreads / pass.slices()), runtime);
-    pass.parts = {pass.next, kDType<Real>, groups, outputs};
-    pass.located = true;
+    pass.groups = static_cast<unsigned>(ceil_div(pass.parts.count, pass.kPartsABlock));
+    const int64_t most_alone = outputs < kOutputsThatFillADevice ? 16 : 64;
+    pass.shift = pass.parts.count <= most_alone ? 0 : pass.parts.count <= 8 * most_alone ? 3 : 5;
+    pass.next = pass.groups > 1 ? runtime.scratch<Real>(pass.groups * outputs) : nullptr;
+    launch(pass, pass.groups * ceil_div(outputs, pass.width()), runtime);
+    pass.parts = {pass.next, kDType<Real>, pass.groups, outputs};
   } while (pass.next);
 }
 

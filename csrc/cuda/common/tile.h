@@ -38,9 +38,9 @@ struct Panel {
 
   // Starts to copy `rows` by `depth` from lines of any alignment. The depth is filled up to a whole step with
   // zeros. Further rows keep what they held, which reaches only sums that nobody reads.
-  template <class Threads, class T>
+  template <class Threads, int Step = Math::kStep, class T>
   FASTCTR_DEVICE void fetch(const T* source, int64_t stride, int rows, int depth) {
-    const int padded = (depth + Math::kStep - 1) & -Math::kStep;
+    const int padded = (depth + Step - 1) & -Step;
     const Extent given = kInner ? Extent{rows, depth} : Extent{depth, rows};
     const Extent filled = kInner ? Extent{rows, padded} : Extent{padded, rows};
     if constexpr (std::is_same_v<T, Operand>) {
@@ -61,6 +61,10 @@ struct Panel {
   template <class Threads, int Run>
   FASTCTR_DEVICE void copy(const Operand* source, int64_t stride, Extent given, Extent filled) {
     constexpr int kRuns = kWidth / Run;
+    if constexpr (Run == kWidest<Operand> && Threads::kThreads % kRuns == 0 &&
+                  kLines * kRuns % Threads::kThreads == 0) {
+      if (given.lines == kLines && given.width == kWidth) return fetch<Threads>(source, stride);
+    }
 #pragma unroll 1
     for (unsigned i = Threads::rank(); i < unsigned(filled.lines * kRuns); i += Threads::kThreads) {
       const int l = i / kRuns, column = i % kRuns * Run;

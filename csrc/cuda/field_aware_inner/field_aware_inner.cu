@@ -7,10 +7,10 @@
 #include <cassert>
 
 #include "api/field_aware_inner.h"
+#include "cuda/common/segments.h"
 #include "cuda/common/warp.h"
 #include "cuda/field_aware_inner/indices.h"
 #include "cuda/field_aware_inner/lookup.h"
-#include "cuda/field_aware_inner/segments.h"
 
 namespace fastctr {
 namespace gpu {
@@ -159,6 +159,7 @@ struct SumLookups {
   Lookup lookup;
   Links links;
   Segments<Real> segments;
+  Table gradient;
   const int64_t* order;
   Input grad;
 
@@ -189,35 +190,39 @@ struct SumLookups {
   }
 
   FASTCTR_DEVICE void operator()() const {
-    segments.template sum_runs<Run>([&](auto&... arguments) { fetch(arguments...); },
-                                    [&](int j, int64_t offset, const Sum& sum) {
-                                      Vec<T, Run> values;
-#pragma unroll
-                                      for (int e = 0; e < Run; ++e) values[e] = narrow<T>(sum[e]);
-                                      store_global(segments.gradient.template column<T>(j) + offset, values);
-                                    });
+    const auto place = segments.template place<Run>();
+    const int j = static_cast<int>(place.column / gradient.dim),
+              d = static_cast<int>(place.column - j * gradient.dim);
+    segments.template sum_runs<Run>(
+        place, [&](auto& terms, const auto& n) { fetch(terms, n, j, d); },
+        [&](int64_t row, const Sum& sum) {
+          store_global(gradient.column<T>(j) + row * gradient.row_stride + d, narrow<T>(sum));
+        });
+  }
+};
+
+// Finishes the rows that the later lists sum.
+struct ToTable {
+  Table gradient;
+  DType dtype;
+
+  template <class Real>
+  FASTCTR_DEVICE void operator()(int64_t row, int64_t column, Vec<Real, 1> sum) const {
+    const int j = static_cast<int>(column / gradient.dim);
+    with_storage<Real>(dtype, [&]<class T>(Tag<T>) {
+      gradient.column<T>(j)[row * gradient.row_stride + column - j * gradient.dim] = narrow<T>(sum[0]);
+    });
   }
 };
 
 template <class T, int Run>
 void sum_table_gradient(const FieldAwareInnerBackward& call, const Lookup& lookup, const Links& links,
                         const Table& gradient, Runtime& runtime) {
-  using Real = RealOf<T>;
-  // A few waves of threads. That also bounds the scratch, at two runs of columns a thread.
-  constexpr int64_t kThreadsAMultiprocessor = 4096, kShortest = 16;
-  const int64_t lookups = call.batch * call.slots, width = call.fields * call.dim;
-  const int64_t count = ceil_div(multiprocessors() * kThreadsAMultiprocessor, width / Run);
-  const int64_t length = std::max(kShortest, round_up(ceil_div(lookups, count), kInFlight));
-  Segments<Real> segments{call.dtype, gradient, width, call.targets, lookups, length};
-  segments.allocate_next(runtime);
-  launch(SumLookups<T, Run>{lookup, links, segments, call.order, call.grad}, segments.blocks(Run), runtime);
-  while (segments.next_rows) {
-    const Real* ends = segments.next_terms;
-    segments = {
-        call.dtype, gradient, width, segments.next_rows, 2 * segments.count(), SumEnds<Real>::kLength};
-    segments.allocate_next(runtime);
-    launch(SumEnds<Real>{segments, ends}, segments.blocks(1), runtime);
-  }
+  const auto segments =
+      Segments<RealOf<T>>::first(call.targets, call.batch * call.slots, call.fields * call.dim, Run, runtime);
+  launch(SumLookups<T, Run>{lookup, links, segments, gradient, call.order, call.grad}, segments.blocks(Run),
+         runtime);
+  sum_ends(segments, ToTable{gradient, call.dtype}, runtime);
 }
 
 // Calls `body` with the type, and with the elements that the table lets a thread move at once. Its gradient
@@ -230,9 +235,9 @@ void with_run(const FieldAwareInner& call, Body body) {
         return aligned(static_cast<const T*>(column), call.row_stride | call.dim, kLongRun);
       };
       if (std::all_of(call.columns, call.columns + call.fields, allows))
-        return body(Tag<T>{}, std::integral_constant<int, kLongRun>{});
+        return body(Tag<T>{}, Constant<kLongRun>{});
     }
-    body(Tag<T>{}, std::integral_constant<int, 1>{});
+    body(Tag<T>{}, Constant<1>{});
   });
 }
 
@@ -247,7 +252,7 @@ void run(const FieldAwareInnerForward& call, Runtime& runtime) {
   uploads.send(runtime);
   const CheckIndices indices{call, lookup.by_slots};
   launch(indices, indices.blocks(), runtime);
-  with_run(call, [&]<class T, int Run>(Tag<T>, std::integral_constant<int, Run>) {
+  with_run(call, [&]<class T, int Run>(Tag<T>, Constant<Run>) {
     const LaneGroups groups(call.batch, call.pair_count, call.dim / Run);
     launch(PairProducts<T, Run>{lookup, {call.pairs, call.fields, call.pair_count}, groups, call.out},
            groups.blocks(), runtime);
@@ -270,7 +275,7 @@ void run(const FieldAwareInnerBackward& call, Runtime& runtime) {
   const CheckIndices indices{call, lookup.by_slots, call.order, call.targets, call.grad_rows};
   launch(indices, indices.blocks(), runtime);
   const Links links = Links::prepare(call, runtime);
-  with_run(call, [&]<class T, int Run>(Tag<T>, std::integral_constant<int, Run>) {
+  with_run(call, [&]<class T, int Run>(Tag<T>, Constant<Run>) {
     if (call.grad_columns) sum_table_gradient<T, Run>(call, lookup, links, gradient, runtime);
     if (!call.grad_values) return;
     const LaneGroups groups(call.batch, call.slots, call.fields * call.dim);

@@ -1,12 +1,15 @@
 // AFM's attention pooling; api/pairwise_attention.h has the formula.
 //
-// A block is one warp, and takes a sample at a time as patches.h describes. The forward
-// keeps the scores on chip and subtracts their maximum. The backward computes the hidden layer again, and
-// each of its blocks leaves one partial sum of the parameters' gradients.
+// forward.cu and backward.cu have the kernels for the usual shapes. Those here serve any shape and policy.
+//
+// A block is one warp, and takes a sample at a time as patches.h describes. The forward keeps the scores on
+// chip and subtracts their maximum. The backward computes the hidden layer again, and each of its blocks
+// leaves one partial sum of the parameters' gradients.
 #include "api/pairwise_attention.h"
 
 #include "cuda/common/reduce.h"
 #include "cuda/pairwise_attention/patches.h"
+#include "cuda/pairwise_attention/registers.h"
 
 namespace fastctr {
 namespace gpu::attention {
@@ -363,6 +366,7 @@ struct Backward {
 // The tensor cores take a shape only if its workspace fits in shared memory.
 template <template <class> class Kernel, class Call>
 void start(const Call& call, Runtime& runtime) {
+  if (try_in_registers(call, runtime)) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     Kernel<Math> kernel(call);
     if (!Math::kTensorCores || kernel.layout.workspace.fits()) return kernel.start(runtime);

@@ -116,25 +116,16 @@ static Matrices fields_of(const PairwiseInner& call) {
 static Triangle pairs_of(const PairwiseInner& call) { return {call.fields, call.diagonal ? 0 : 1}; }
 
 // Launches a kernel of registers.h, if one suits the call. `paired` are the tensors of [B,F,D].
-template <template <class, int> class Kernel, class Math, class... Tensors>
+template <template <class, int> class Kernel, class... Tensors>
 bool try_in_registers(const PairwiseInner& call, std::initializer_list<Input> paired, Runtime& runtime,
                       Tensors... tensors) {
-  if constexpr (Math::kTensorCores) {
-    using T = typename Math::Operand;
-    const auto attempt = [&]<int Tiles>(Constant<Tiles>) {
-      using Chosen = Kernel<T, Tiles>;
-      if (call.fields > Chosen::kFields) return false;
-      const Chosen kernel{{int(call.fields), int(call.dim), pairs_of(call).gap}, call.batch, tensors...};
-      launch(kernel, ceil_div(call.batch, Chosen::kWarps), runtime);
-      return true;
-    };
-    return std::ranges::all_of(paired,
-                               [&](Input view) { return is_paired<T>(view, call.fields, call.dim); }) &&
-           (attempt(Constant<1>{}) || attempt(Constant<2>{}) || attempt(Constant<3>{}) ||
-            attempt(Constant<4>{}));
-  } else {
-    return false;
-  }
+  return with_field_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
+    if (!are_paired<T>(paired, call.fields, call.dim)) return false;
+    const Kernel<T, Tiles> kernel{
+        {int(call.fields), int(call.dim), pairs_of(call).gap}, call.batch, tensors...};
+    launch(kernel, ceil_div(call.batch, kernel.kWarps), runtime);
+    return true;
+  });
 }
 
 }  // namespace gpu
@@ -142,8 +133,8 @@ bool try_in_registers(const PairwiseInner& call, std::initializer_list<Input> pa
 template <>
 void run(const PairwiseInnerForward& call, Runtime& runtime) {
   using namespace gpu;
+  if (try_in_registers<SampleGram>(call, {call.x}, runtime, call.x, call.out)) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
-    if (try_in_registers<SampleGram, Math>(call, {call.x}, runtime, call.x, call.out)) return;
     multiply<Math, PerWarp>(Gram{fields_of(call), call.out, pairs_of(call)},
                             {call.batch, call.fields, call.fields, call.dim}, runtime);
   });
@@ -152,11 +143,11 @@ void run(const PairwiseInnerForward& call, Runtime& runtime) {
 template <>
 void run(const PairwiseInnerBackward& call, Runtime& runtime) {
   using namespace gpu;
+  if (try_in_registers<SampleGramGradient>(call, {call.x, call.grad_x}, runtime, call.x, call.grad,
+                                           call.grad_x))
+    return;
   const OutputMatrices grad_x{call.grad_x.data, call.dtype, call.grad_x.stride, call.dim};
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
-    if (try_in_registers<SampleGramGradient, Math>(call, {call.x, call.grad_x}, runtime, call.x, call.grad,
-                                                   call.grad_x))
-      return;
     multiply<Math, PerWarp>(GramGradient{fields_of(call), call.grad, grad_x, pairs_of(call)},
                             {call.batch, call.fields, call.dim, call.fields}, runtime);
   });

@@ -2,13 +2,17 @@
 // d_heard[i] = w_in[i]^T grad[i]  d_sent = adjacency^T d_heard       grad_h[j] = w_out[j]^T d_sent[j]
 // grad_w_in[i] = grad[i] heard[i]^T    grad_adjacency = d_heard sent^T    grad_w_out[j] = d_sent[j] h[j]^T
 //
-// All are products of product.h, a warp a tile: one for each field where they meet a weight, and one for each
-// sample where they meet the adjacency. Both kinds read [B,F,D] as it lies, so nothing is transposed. What
-// passes between them exists for one chunk of the batch at a time, and the backward computes it again.
+// For the usual shapes, fused.cu does all but the weights' gradients.
+//
+// Otherwise all are products of product.h, a warp a tile: one for each field where they meet a weight, and
+// one for each sample where they meet the adjacency. Both kinds read [B,F,D] as it lies, so nothing is
+// transposed. What passes between them exists for one chunk of the batch at a time, and the backward computes
+// it again.
 #include "api/graph_propagate.h"
 
 #include "cuda/common/dense.h"
 #include "cuda/common/reduce.h"
+#include "cuda/graph_propagate/fused.h"
 
 namespace fastctr {
 namespace gpu {
@@ -34,37 +38,26 @@ class Propagation {
   }
 
   void backward(const GraphPropagateBackward& call) {
-    const bool wants_sent = call.grad_w_in || call.grad_adjacency;
-    const bool wants_d_sent = call.grad_w_out || call.grad_h;
-    const Output sent = wants_sent ? temporary() : Output{};
-    const Output d_heard = wants_d_sent || call.grad_adjacency ? temporary() : Output{};
-    const Output mixed = wants_d_sent || call.grad_w_in ? temporary() : Output{};  // heard, then d_sent
+    const Output heard = call.grad_w_in ? temporary() : Output{};
+    const Output d_sent = call.grad_w_out ? temporary() : Output{};
     const int64_t weights = call.fields * call.dim * call.dim, split = weight_split();
     const int64_t parts = ceil_div(chunk_, split);
-    Real* const in_parts = call.grad_w_in ? runtime_.scratch<Real>(parts * weights) : nullptr;
-    Real* const out_parts = call.grad_w_out ? runtime_.scratch<Real>(parts * weights) : nullptr;
+    Real* const in_parts = heard ? runtime_.scratch<Real>(parts * weights) : nullptr;
+    Real* const out_parts = d_sent ? runtime_.scratch<Real>(parts * weights) : nullptr;
     each_chunk([&] {
-      const Input h = chunk_of(call.h), grad = chunk_of(call.grad);
-      if (sent) transform<RowsByRows>(h, call.w_out, sent);
-      if (call.grad_w_in) {
-        mix<RowsByColumns>(sent, mixed);
-        correlate(grad, mixed, in_parts, split);
-      }
-      if (d_heard) transform<RowsByColumns>(grad, call.w_in, d_heard);
-      if (call.grad_adjacency) {
-        const RowsByRows problem{samples(d_heard, call.dim), samples(sent, call.dim),
-                                 target(chunk_of(call.grad_adjacency), call.fields)};
-        multiply<Math, PerWarp>(problem, {count_, call.fields, call.fields, call.dim}, runtime_);
-      }
-      if (wants_d_sent) mix<ColumnsByColumns>(d_heard, mixed);
-      if (call.grad_w_out) correlate(mixed, h, out_parts, split);
-      if (call.grad_h) transform<RowsByColumns>(mixed, call.w_out, chunk_of(call.grad_h));
+      GraphPropagateBackward part = call;
+      part.batch = count_;
+      for (Input* view : {&part.h, &part.adjacency, &part.grad}) *view = chunk_of(*view);
+      for (Output* view : {&part.grad_h, &part.grad_adjacency}) *view = *view ? chunk_of(*view) : *view;
+      if (!try_fused(part, heard, d_sent, runtime_)) by_products(part, heard, d_sent);
+      if (heard) correlate(part.grad, heard, in_parts, split);
+      if (d_sent) correlate(d_sent, part.h, out_parts, split);
     });
     const auto sum = [&](const Real* from, void* to) {
       sum_parts<Real>({from, kDType<Real>, parts, weights}, weights, ToVector{to, call.dtype}, runtime_);
     };
-    if (call.grad_w_in) sum(in_parts, call.grad_w_in);
-    if (call.grad_w_out) sum(out_parts, call.grad_w_out);
+    if (heard) sum(in_parts, call.grad_w_in);
+    if (d_sent) sum(out_parts, call.grad_w_out);
   }
 
  private:
@@ -74,6 +67,24 @@ class Propagation {
       count_ = std::min(chunk_, call_.batch - first_);
       body();
     }
+  }
+
+  // What `try_fused` does for one chunk of the backward.
+  void by_products(const GraphPropagateBackward& part, Output heard, Output d_sent) {
+    const bool wants_sent = heard || part.grad_adjacency, wants_d_sent = d_sent || part.grad_h;
+    if (!sent_) sent_ = temporary();
+    if (!d_heard_) d_heard_ = temporary();
+    if (wants_sent) transform<RowsByRows>(part.h, part.w_out, sent_);
+    if (heard) mix<RowsByColumns>(sent_, heard);
+    if (wants_d_sent || part.grad_adjacency) transform<RowsByColumns>(part.grad, part.w_in, d_heard_);
+    if (part.grad_adjacency) {
+      const RowsByRows problem{samples(d_heard_, part.dim), samples(sent_, part.dim),
+                               target(part.grad_adjacency, part.fields)};
+      multiply<Math, PerWarp>(problem, {count_, part.fields, part.fields, part.dim}, runtime_);
+    }
+    const Output mixed = d_sent ? d_sent : sent_;
+    if (wants_d_sent) mix<ColumnsByColumns>(d_heard_, mixed);
+    if (part.grad_h) transform<RowsByColumns>(mixed, part.w_out, part.grad_h);
   }
 
   // to[b,f] = weights[f] from[b,f], or with each weight transposed.
@@ -125,12 +136,14 @@ class Propagation {
   const GraphPropagate& call_;
   Runtime& runtime_;
   int64_t chunk_, first_ = 0, count_ = 0;
+  Output sent_, d_heard_;  // allocated when `by_products` first needs them
 };
 
 }  // namespace gpu
 
 template <>
 void run(const GraphPropagateForward& call, Runtime& runtime) {
+  if (gpu::try_fused(call, runtime)) return;
   gpu::with_math(call.dtype, runtime,
                  [&]<class Math>(Math) { gpu::Propagation<Math>(call, runtime).forward(call.out); });
 }

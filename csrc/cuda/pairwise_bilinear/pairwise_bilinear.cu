@@ -2,6 +2,8 @@
 //
 //   out[p] = x_i . t[i,j]      grad_x_i = the sum over j of grad[p] t[i,j]      grad_W_p = grad[p] x_i x_j^T
 //
+// resident.cu has the kernels for a full weight and the usual shapes. Those here serve any call.
+//
 // Every product has the samples along one side, and D in tiles of sixteen. A lane owns a sample wherever one
 // is scaled or summed. A diagonal or scalar W_p takes the same steps with no matrix product.
 #include "api/pairwise_bilinear.h"
@@ -10,6 +12,7 @@
 #include "cuda/common/reduce.h"
 #include "cuda/common/rows.h"
 #include "cuda/common/triangle.h"
+#include "cuda/pairwise_bilinear/resident.h"
 
 namespace fastctr {
 namespace gpu {
@@ -383,6 +386,7 @@ void weight_gradient(const PairwiseBilinearBackward& call, Runtime& runtime) {
 template <>
 void run(const PairwiseBilinearForward& call, Runtime& runtime) {
   using namespace gpu;
+  if (try_resident(call, runtime)) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     const BilinearSweep<Math, false> kernel{{call}, {}, call.out};
     launch(kernel, kernel.blocks(kernel), runtime);
@@ -394,8 +398,8 @@ void run(const PairwiseBilinearBackward& call, Runtime& runtime) {
   using namespace gpu;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     const BilinearSweep<Math, true> kernel{{call}, call.grad, call.grad_x};
-    if (call.grad_x) launch(kernel, kernel.blocks(kernel), runtime);
-    if (call.grad_weight) weight_gradient<Math>(call, runtime);
+    if (call.grad_x && !try_resident_grad_x(call, runtime)) launch(kernel, kernel.blocks(kernel), runtime);
+    if (call.grad_weight && !try_resident_grad_weight(call, runtime)) weight_gradient<Math>(call, runtime);
   });
 }
 

@@ -1,64 +1,41 @@
-// The three matrix products of a CIN layer, over the packed operands of layout.h. With G the gradient of
+// The three matrix products of a CIN layer on FMA, over the operands of fma_layout.h. With G the gradient of
 // the maps:
 //
-//   CinMaps             maps = W P        a block: up to 128 maps x 128 columns, a patch of terms a step
-//   CinWeightGradient   dW = G P^T        a block: up to 128 maps x 128 terms, over its share of the columns
-//   CinFactorGradient   dP = W^T G        a block: 128 columns, all the terms, each patch of dP used at once
+//   FmaMaps             maps = W P        a block: up to 64 maps x 128 columns, a patch of terms a step
+//   FmaWeightGradient   dW = G P^T        a block: up to 64 maps x 128 terms, over its share of the columns
+//   FmaFactorGradient   dP = W^T G        a block: 128 columns, all the terms, each patch of dP used at once
 //
 // P and dP exist only a few patches at a time, in shared memory.
 #pragma once
 
-#include "cuda/cin/layout.h"
+#include "cuda/cin/fma_layout.h"
 
 namespace fastctr::gpu {
 
 using CinBlock = Team<4>;
 
-// A run of columns of one factor, as it is multiplied: 16-bit types go two to an instruction.
+// A run of columns of one factor.
 template <class Math>
 struct Factor {
-  using Operand = typename Math::Operand;
-  using Unit =
-      std::conditional_t<std::is_same_v<Operand, Half>, __half2,
-                         std::conditional_t<std::is_same_v<Operand, BFloat>, __nv_bfloat162, Operand>>;
-  static constexpr int kColumns = 4 * sizeof(Unit) / sizeof(Operand);
-  Vec<Unit, 4> units;
+  using Real = typename Math::Real;
+  static constexpr int kColumns = 4;
+  Vec<Real, kColumns> values;
 
-  FASTCTR_DEVICE void read(const Operand* source) { units = load<4>(reinterpret_cast<const Unit*>(source)); }
+  FASTCTR_DEVICE void read(const Real* source) { values = load<kColumns>(source); }
 
-  FASTCTR_DEVICE void write_product(Operand* target, const Factor& other) const {
-    Vec<Unit, 4> product;
+  FASTCTR_DEVICE void write_product(Real* target, const Factor& other) const {
+    Vec<Real, kColumns> product;
 #pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      if constexpr (sizeof(Operand) == 2) {
-        product[e] = __hmul2(units[e], other.units[e]);
-      } else {
-        product[e] = Math::operand(units[e] * other.units[e]);
-      }
-    }
-    store(reinterpret_cast<Unit*>(target), product);
+    for (int e = 0; e < kColumns; ++e) product[e] = values[e] * other.values[e];
+    store(target, product);
   }
 };
 
-// Four warps over `Maps` x 128. Square warp tiles read the fewest fragments for each product.
-template <class Math, int Maps>
-struct MapTiling {
-  static constexpr int kWarpsDown = Maps > 64 ? 2 : 1, kWarpsAcross = 4 / kWarpsDown;
-  static constexpr int kWarpRows = Maps / kWarpsDown, kWarpColumns = 128 / kWarpsAcross;
-  static constexpr int kMinBlocks =
-      !Math::kTensorCores || Maps > 64 ? 2 : (Maps > 32 ? 2 : 3) + (sizeof(typename Math::Operand) == 2);
-  using Sums = WarpTile<Math, kWarpRows, kWarpColumns>;
-
-  static FASTCTR_DEVICE int row() { return warp_id() / kWarpsAcross * kWarpRows; }
-  static FASTCTR_DEVICE int column() { return warp_id() % kWarpsAcross * kWarpColumns; }
-};
-
 template <class Policy, int Maps>
-struct CinMaps {
+struct FmaMaps {
   using Math = Policy;
   using Real = typename Math::Real;
-  using Tiling = MapTiling<Math, Maps>;
-  static constexpr int kThreads = CinBlock::kThreads, kMinBlocks = Tiling::kMinBlocks;
+  static constexpr int kThreads = CinBlock::kThreads, kMinBlocks = 2;
 
   struct Stage {
     Panel<Math, Depth::inner, Maps, Patch::kTerms> weight;
@@ -79,7 +56,7 @@ struct CinMaps {
   FASTCTR_DEVICE void operator()() const {
     Shared& memory = shared<Shared>();
     const int tile = blockIdx.x / (in.padded_maps / Maps), top = blockIdx.x % (in.padded_maps / Maps) * Maps;
-    const int64_t terms = in.terms.padded();
+    const int64_t terms = padded(in.terms);
     const auto* weight = in.weight + top * terms;
 
     // A thread forms the products of one f with several k. Its k stay in registers along a row of patches.
@@ -91,13 +68,13 @@ struct CinMaps {
     Factor<Math> x, hidden[kOwn];
     Patch patch{0, 0};
 
-    typename Tiling::Sums sums;
+    WarpTile<Math, Maps, kPiece> sums;
     pipeline<CinBlock, kStagesOf<Math>>(
         in.terms.patches(),
         [&](int step, int stage) {
           memory.stages[stage].weight.template fetch<CinBlock>(weight + int64_t{step} * Patch::kTerms, terms);
           x.read(x_rows + patch.f * kTileColumns);
-          if (patch.f == in.terms.row_start(patch.k).f) {
+          if (patch.f == in.terms.band_start(patch.k).f) {
 #pragma unroll
             for (int i = 0; i < kOwn; ++i) hidden[i].read(hidden_rows + (patch.k + i) * kTileColumns);
           }
@@ -110,14 +87,13 @@ struct CinMaps {
           }
         },
         [&](int, int stage) {
-          sums.multiply(memory.stages[stage].weight, Tiling::row(), memory.stages[stage].products,
-                        Tiling::column());
+          sums.multiply(memory.stages[stage].weight, 0, memory.stages[stage].products, warp_id() * kPiece);
         });
 
     auto& piece = memory.pieces[warp_id()];
     sums.drain(piece, [&](int down, int across) {
-      const int first = top + Tiling::row() + down;
-      const PieceWalk walk(in.columns, int64_t{tile} * kTileColumns + Tiling::column() + across, first,
+      const int first = top + down;
+      const PieceWalk walk(in.columns, int64_t{tile} * kTileColumns + warp_id() * kPiece + across, first,
                            in.out_maps);
       with_storage<typename Math::Operand>(in.dtype, [&]<class T>(Tag<T>) {
         auto sums = walk.in_piece(piece.at[0], piece.kStride);
@@ -135,11 +111,10 @@ struct CinMaps {
 };
 
 template <class Policy, int Maps>
-struct CinWeightGradient {
+struct FmaWeightGradient {
   using Math = Policy;
   using Real = typename Math::Real;
-  using Tiling = MapTiling<Math, Maps>;
-  static constexpr int kThreads = CinBlock::kThreads, kMinBlocks = Tiling::kMinBlocks;
+  static constexpr int kThreads = CinBlock::kThreads, kMinBlocks = 2;
 
   struct Stage {
     Panel<Math, Depth::inner, Maps, kPiece> grad;
@@ -156,12 +131,12 @@ struct CinWeightGradient {
   bool add;  // to the parts of earlier columns
 
   FASTCTR_HOST_DEVICE int64_t tiles() const {
-    return in.terms.padded() / kTileTerms * (in.padded_maps / Maps);
+    return padded(in.terms) / kTileTerms * (in.padded_maps / Maps);
   }
 
   FASTCTR_DEVICE void operator()() const {
     Shared& memory = shared<Shared>();
-    const int64_t terms = in.terms.padded();
+    const int64_t terms = padded(in.terms);
     const unsigned across = static_cast<unsigned>(terms / kTileTerms), down = in.padded_maps / Maps;
     const int term_tile = blockIdx.x % across, top = blockIdx.x / across % down * Maps;
     const int split = blockIdx.x / across / down;
@@ -175,7 +150,7 @@ struct CinWeightGradient {
     const Patch patch = in.terms.patch(term_tile * 4 + warp_id());
     Factor<Math> x[kOwn], hidden[2];
 
-    typename Tiling::Sums sums;
+    WarpTile<Math, Maps, kPiece> sums;
     pipeline<CinBlock, kStagesOf<Math>>(
         end - first,
         [&](int step, int stage) {
@@ -198,14 +173,13 @@ struct CinWeightGradient {
           }
         },
         [&](int, int stage) {
-          sums.multiply(memory.stages[stage].grad, Tiling::row(), memory.stages[stage].products,
-                        Tiling::column());
+          sums.multiply(memory.stages[stage].grad, 0, memory.stages[stage].products, warp_id() * kPiece);
         });
 
     auto& piece = memory.pieces[warp_id()];
     sums.drain(piece, [&](int row, int left) {
-      Real* corner = parts + (int64_t{split} * in.padded_maps + top + Tiling::row() + row) * terms +
-                     int64_t{term_tile} * kTileTerms + Tiling::column() + left;
+      Real* corner = parts + (int64_t{split} * in.padded_maps + top + row) * terms +
+                     int64_t{term_tile} * kTileTerms + warp_id() * kPiece + left;
       write_runs<4>(corner, terms, piece, kPiece, kPiece, add);
     });
   }
@@ -213,19 +187,18 @@ struct CinWeightGradient {
 
 // A warp takes 32 columns of dP, and then each lane contracts its own column with the factors:
 //
-//   grad_hidden[k] = sum over f of dP[k,f] * x[f]        in registers, complete at the end of a row of
-//   patches grad_x[f] = sum over k of dP[k,f] * hidden[k]        in a table of all the fields, complete at
-//   the end
+//   grad_hidden[k] = sum over f of dP[k,f] * x[f]        in registers, complete at the end of a band
+//   grad_x[f] = sum over k of dP[k,f] * hidden[k]        in a table of all the fields, complete at the end
 //
 // No two threads add to the same place. The table is in shared memory if it fits, else in scratch.
 template <class Policy>
-struct CinFactorGradient {
+struct FmaFactorGradient {
   using Math = Policy;
   using Operand = typename Math::Operand;
   using Real = typename Math::Real;
   static constexpr int kThreads = CinBlock::kThreads, kMinBlocks = 2;
-  static constexpr int kTerms = Math::kTensorCores ? kTileTerms : sizeof(Real) == 4 ? 64 : 32;
-  static constexpr int kDeep = Math::kTensorCores ? 32 : 16;
+  static constexpr int kTerms = sizeof(Real) == 4 ? 64 : 32;
+  static constexpr int kDeep = 16;
   static constexpr int kTableStride = kTileColumns + 1;
 
   struct Stage {

@@ -1,61 +1,21 @@
-// A CIN layer as a matrix product. Its columns are the pairs n = (b, d) and its terms the pairs t = (k, f):
-//
-//   maps[h,n] = sum over t of W[h,t] * P[t,n], with P[(k,f),n] = hidden[k,n] * x[f,n]
+// The operands of a CIN layer on FMA, for any shape.
 //
 // One launch first copies the operands into padded, aligned tiles of the policy's type, folding the weight
-// and masking the gradient on its way. The kernels of products.h then need no bounds, strides or dtypes
+// and masking the gradient on its way. The kernels of fma_products.h then need no bounds, strides or dtypes
 // in their main loops. All padding is zero, and a padded column belongs to no sample.
 #pragma once
 
-#include "api/cin.h"
+#include "cuda/cin/terms.h"
 #include "cuda/common/launch.h"
 #include "cuda/common/tile.h"
 
 namespace fastctr::gpu {
 
-inline constexpr int kTileColumns = 128, kTileTerms = 128;
+inline constexpr int kTileTerms = 128;
 
-// Terms come in patches of 8 k by 4 f, row by row, which need 12 factors for 32 products.
-struct Patch {
-  static constexpr int kHigh = 8, kWide = 4, kTerms = kHigh * kWide;
-  int k, f;  // the first of each
-};
-
-// A symmetric layer has only the patches that reach f >= k.
-struct Terms {
-  int in_maps, fields;
-  bool symmetric;
-
-  FASTCTR_HOST_DEVICE int across() const { return (fields + Patch::kWide - 1) / Patch::kWide; }
-  FASTCTR_HOST_DEVICE int before_row(int row) const { return row * (across() - (symmetric ? row - 1 : 0)); }
-  FASTCTR_HOST_DEVICE int patches() const { return before_row((in_maps + Patch::kHigh - 1) / Patch::kHigh); }
-  FASTCTR_HOST_DEVICE int64_t padded() const {
-    return round_up(int64_t{patches()} * Patch::kTerms, kTileTerms);
-  }
-
-  FASTCTR_DEVICE bool has(Patch patch) const { return patch.k < in_maps; }
-  FASTCTR_DEVICE Patch row_start(int k) const { return {k, symmetric ? k : 0}; }
-
-  FASTCTR_DEVICE Patch after(Patch patch) const {
-    const int f = patch.f + Patch::kWide;
-    return f < fields ? Patch{patch.k, f} : row_start(patch.k + Patch::kHigh);
-  }
-
-  FASTCTR_DEVICE Patch patch(int index) const {
-    if (index >= patches()) return {in_maps, 0};
-    int row = index / across();
-    while (symmetric && before_row(row + 1) <= index) ++row;
-    const Patch start = row_start(row * Patch::kHigh);
-    return {start.k, start.f + (index - before_row(row)) * Patch::kWide};
-  }
-
-  // The place among the terms of the product that weight (k, f) multiplies.
-  FASTCTR_DEVICE int64_t place(int k, int f) const {
-    const int low = symmetric && f < k ? f : k, high = k + f - low, row = low / Patch::kHigh;
-    const int64_t patch = before_row(row) + (high - row_start(row * Patch::kHigh).f) / Patch::kWide;
-    return patch * Patch::kTerms + low % Patch::kHigh * Patch::kWide + high % Patch::kWide;
-  }
-};
+FASTCTR_HOST_DEVICE inline int64_t padded(const Terms& terms) {
+  return round_up(int64_t{terms.patches()} * Patch::kTerms, kTileTerms);
+}
 
 // Columns [first, end) of the B x D, in tiles of 128.
 struct Columns {
@@ -150,7 +110,7 @@ struct Pack {
   FASTCTR_HOST_DEVICE int slabs_a_tile() const { return factor_slabs() + slabs(to.grad.rows); }
   FASTCTR_HOST_DEVICE int64_t tensor_blocks() const { return to.columns.tiles() * slabs_a_tile(); }
   int64_t blocks() const {
-    return tensor_blocks() + (weight ? to.padded_maps * to.terms.padded() / kThreads : 0);
+    return tensor_blocks() + (weight ? to.padded_maps * padded(to.terms) / kThreads : 0);
   }
 
   FASTCTR_DEVICE void operator()() const {
@@ -193,13 +153,9 @@ struct Pack {
     }
     __syncwarp();
 
-    // The gradient is an operand as it stands. A factor stays exact, and only its products are rounded.
     Operand* out = target.at(tile, top) + warp_id() * kPiece + lane_id();
 #pragma unroll 8
-    for (int r = 0; r < count; ++r) {
-      const Real value = piece.at[r][lane_id()];
-      out[r * kTileColumns] = is_grad ? Math::operand(value) : narrow<Operand>(value);
-    }
+    for (int r = 0; r < count; ++r) out[r * kTileColumns] = piece.at[r][lane_id()];
     if (is_grad && grad_sums && top + lane_id() < rows) {
       Real sum = 0;
 #pragma unroll 8
@@ -212,18 +168,13 @@ struct Pack {
   FASTCTR_DEVICE void pack_weight(unsigned block) const {
     static_assert(kThreads == kTileTerms);
     const Terms& terms = to.terms;
-    const unsigned blocks_a_map = static_cast<unsigned>(terms.padded() / kThreads);
+    const unsigned blocks_a_map = static_cast<unsigned>(padded(terms) / kThreads);
     const int h = block / blocks_a_map;
     const Patch patch = terms.patch(block % blocks_a_map * kWarps + warp_id());
-    const int64_t k = patch.k + lane_id() / Patch::kWide, f = patch.f + lane_id() % Patch::kWide;
-    Real value = 0;
-    if (h < to.out_maps && k < terms.in_maps && f < terms.fields && (!terms.symmetric || f >= k)) {
-      const T* w = static_cast<const T*>(weight) + int64_t{h} * terms.in_maps * terms.fields;
-      value = widen(w[k * terms.fields + f]);
-      if (terms.symmetric && f > k) value += widen(w[f * terms.fields + k]);
-    }
+    const int k = patch.k + lane_id() / Patch::kWide, f = patch.f + lane_id() % Patch::kWide;
+    const Real value = TermWeight{weight, to.out_maps, terms}.at<T>(h, k, f);
     const int64_t term = int64_t{block % blocks_a_map} * kThreads + threadIdx.x;
-    to.weight[to.grad.rows ? term * to.padded_maps + h : h * terms.padded() + term] = Math::operand(value);
+    to.weight[to.grad.rows ? term * to.padded_maps + h : h * padded(terms) + term] = value;
   }
 };
 
