@@ -2,9 +2,9 @@
 
 build       builds both libraries in place
 test        runs the op suite and tests/cuda on the GPU
-memcheck    runs the small shapes under compute-sanitizer, for stray and misaligned accesses
+memcheck    runs each kernel on one small shape under compute-sanitizer, for stray and misaligned accesses
 racecheck   the same, for races in shared memory
-bench       runs `fastctr bench` in float32 and bfloat16
+bench       runs `fastctr bench` in bfloat16 and float32, and prints its tables
 
 The three checks run side by side, and the benchmark alone. Nothing is downloaded or installed.
 """
@@ -27,15 +27,11 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# The stages that run together, and the seconds that they get: under 8 minutes in all.
-PHASES = {("build",): 160, ("test", "memcheck", "racecheck"): 190, ("bench",): 110}
+# The stages that run together, and the seconds that they get: 25 minutes, most of it for torch.compile.
+PHASES = {("build",): 240, ("test", "memcheck", "racecheck"): 300, ("bench",): 960}
 STAGES = [stage for phase in PHASES for stage in phase]
 
-SMALL_SHAPES = [
-    "tests/ops/test_values.py::test_edge_shapes",
-    "tests/ops/test_layouts.py::test_layout",
-    *("-m", "not large and not thorough"),
-]
+EVERY_KERNEL = "tests/cuda/test_every_kernel.py"
 GRACE_SECONDS = 5
 LOG_LINES = 400  # of a long log, the report keeps this many from each end
 
@@ -47,6 +43,7 @@ class Step:
     name: str
     command: list[str]
     settings: dict[str, str] = field(default_factory=dict)
+    shown: bool = False  # its log is a result, and is printed
     outcome: str = "not run"
     seconds: float = 0
     log: str = ""
@@ -66,6 +63,10 @@ class Step:
         except FileNotFoundError:
             self.outcome = f"failed: {self.command[0]} is not on PATH"
         self.seconds = time.monotonic() - start
+
+    def announcement(self) -> str:
+        line = f"{self.name}: {self.outcome} ({self.seconds:.0f} s)"
+        return f"{line}\n\n{self.log}" if self.shown else line
 
     def section(self) -> str:
         lines = self.log.splitlines()
@@ -109,7 +110,10 @@ def steps_of(stage: str, options: argparse.Namespace) -> list[Step]:
             f"--device={device}",
             *shlex.split(options.bench),
         ]
-        return [Step(f"bench {dtype}", [*command, f"--dtype={dtype}"]) for dtype in ("float32", "bfloat16")]
+        return [
+            Step(f"bench {dtype}", [*command, f"--dtype={dtype}"], shown=True)
+            for dtype in ("bfloat16", "float32")
+        ]
     sanitizer = [
         *("compute-sanitizer", "--tool", stage, "--error-exitcode", "99", "--print-limit", "20"),
         *("--target-processes", "all", "--kernel-name", "kns=fastctr", "--report-api-errors", "no"),
@@ -118,7 +122,7 @@ def steps_of(stage: str, options: argparse.Namespace) -> list[Step]:
     command = [*(sanitizer if device == "cuda" else []), *pytest, f"-n{min(max(cores // 4, 1), 4)}"]
     # Inside a block of torch's caching allocator, an overrun would be in bounds.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if stage == "memcheck" else {}
-    return [Step(stage, [*command, *SMALL_SHAPES], shared_cores | uncached)]
+    return [Step(stage, [*command, EVERY_KERNEL], shared_cores | uncached)]
 
 
 def summary(steps: list[Step], device: str) -> str:
@@ -142,7 +146,7 @@ def parse_options() -> argparse.Namespace:
         "--report", type=Path, default=ROOT / "build/gpu-check.md", help="default: build/gpu-check.md"
     )
     parser.add_argument(
-        "--bench", default="--quick", help="options for the benchmark, as in --bench=--compile"
+        "--bench", default="--quick", help="options for the benchmark, as in --bench='--quick --no-compile'"
     )
     parser.add_argument("--patience", type=float, default=1, help="multiplies the stages' time limits")
     parser.add_argument(
@@ -167,7 +171,7 @@ def main() -> None:
     def run_stage(stage: str, limit: float) -> None:
         for step in plan[stage]:
             step.run(limit / len(plan[stage]))
-            print(f"{step.name}: {step.outcome} ({step.seconds:.0f} s)", flush=True)
+            print(step.announcement(), flush=True)
 
     allowed, start = 0.0, time.monotonic()
     for phase, seconds in PHASES.items():
@@ -183,7 +187,7 @@ def main() -> None:
 
     failed = [step for step in steps if step.outcome != "passed"]
     for step in failed:
-        if step.log:
+        if step.log and not step.shown:
             print(f"\nThe end of {step.name}:", *step.log.splitlines()[-25:], sep="\n")
     print(f"\n{summary(steps, options.device)}\nThe report is in {options.report}")
     sys.exit(bool(failed))

@@ -68,9 +68,15 @@ def _parse(row: Row, key: str, text: str) -> Any:
 
 
 def select(
-    names: Sequence[str] = (), overrides: Mapping[str, Sequence[str]] | None = None, first_only: bool = False
+    names: Sequence[str] = (),
+    overrides: Mapping[str, Sequence[str]] | None = None,
+    first_only: bool = False,
+    scales: Sequence[int] = (1,),
 ) -> list[Case]:
-    """The named ops, or all, with each combination of `overrides` laid over each of their configs."""
+    """The named ops, or all, with each combination of `overrides` laid over each of their configs.
+
+    Each of `scales` multiplies the configs' own batches, and not one of `overrides`.
+    """
     overrides = overrides or {}
     for name in names:
         if name not in TABLE:
@@ -85,10 +91,10 @@ def select(
         keys = [key for key in overrides if key in known_values(row)]
         values = [[_parse(row, key, text) for text in overrides[key]] for key in keys]
         defaults = _defaults(row).items()
-        for base, chosen in itertools.product(
-            row.configs[: 1 if first_only else None], itertools.product(*values)
+        for base, scale, chosen in itertools.product(
+            row.configs[: 1 if first_only else None], scales, itertools.product(*values)
         ):
-            config = base | dict(zip(keys, chosen, strict=True))
+            config = base | {"batch": base["batch"] * scale} | dict(zip(keys, chosen, strict=True))
             case = Case(row, {key: value for key, value in config.items() if (key, value) not in defaults})
             if case not in cases:
                 cases.append(case)

@@ -56,6 +56,36 @@ def race(
     return {name: statistics.median(seconds) for name, seconds in turns.items()}
 
 
+def _waits_for_the_gpu(call: Call) -> bool:
+    previous = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        call()
+    except RuntimeError as error:
+        if "synchronizing" not in str(error):
+            raise
+        return True
+    finally:
+        torch.cuda.set_sync_debug_mode(previous)
+    return False
+
+
+def as_graph(call: Call) -> Call | None:
+    """The replay of a warm call as a CUDA graph, which takes Python and the launches out of its time.
+
+    None for a call that waits for the GPU, as no graph can.
+    """
+    if _waits_for_the_gpu(call):
+        return None
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):  # cuBLAS sets itself up once for each stream
+        call()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+    return graph.replay
+
+
 def peak_memory(call: Call, device: torch.device) -> int:
     """The most bytes that the call holds at once from torch's allocator, its results included."""
     if device.type == "cuda":

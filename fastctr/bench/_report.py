@@ -54,6 +54,7 @@ def gain(case: Record, quantity: str, rival: str | None = None) -> float | None:
 def setting(machine: Record) -> str:
     threads = f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}"
     where = [machine["isa"], threads] if machine["device"] == "cpu" else ["TF32 allowed"]
+    where += ["graph replays"] if machine.get("graphs") else []
     return ", ".join([machine["processor"], *where, machine["dtype"], f"torch {machine['torch']}"])
 
 
@@ -94,7 +95,11 @@ def text_case(case: Record) -> str:
         step = result["step_seconds"]
         rest = (result["peak_bytes"] / 1e6, case["bytes"] / step / 1e9, case["flops"] / step / 1e9)
         lines.append(_COLUMNS.format(*cells, *map(figure, (*rest, step / case["floor_seconds"]))))
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *(f"  {note}" for note in _eager_notes(case))]) + "\n"
+
+
+def _eager_notes(case: Record) -> list[str]:
+    return [f"{name} could not be captured, and was timed eagerly" for name in case.get("not_captured", [])]
 
 
 def markdown(machine: Record, cases: Sequence[Record]) -> str:
@@ -110,7 +115,8 @@ def markdown(machine: Record, cases: Sequence[Record]) -> str:
         cells += [_cell(case, name, "peak_bytes", 1e6) for name in (OURS, "usual")]
         rows.append([f"`{case['op']}`", case["shape"], *cells])
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"Forward plus backward on {setting(machine)}.\n{_limits(machine)}\n\n{table}"
+    notes = "".join(f"\n\n`{c['op']}` {c['shape']}: {note}." for c in cases for note in _eager_notes(c))
+    return f"Forward plus backward on {setting(machine)}.\n{_limits(machine)}\n\n{table}{notes}"
 
 
 def _cell(case: Record, name: str, quantity: str, unit: float) -> str:

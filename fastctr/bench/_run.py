@@ -12,7 +12,7 @@ import torch
 
 from .. import __version__, build_info
 from ._cases import Case
-from ._measure import copy_bandwidth, matrix_rate, peak_memory, race, unless_out_of_memory
+from ._measure import Call, as_graph, copy_bandwidth, matrix_rate, peak_memory, race, unless_out_of_memory
 from ._report import OURS, Record
 from ._table import Function, Row
 from ._workload import Workload
@@ -24,6 +24,7 @@ class Settings:
     dtype: torch.dtype
     compile: bool
     rounds: int
+    graphs: bool = False  # time replays of CUDA graphs
 
 
 def contenders(row: Row) -> dict[str, Function]:
@@ -49,6 +50,7 @@ def describe_machine(settings: Settings) -> Record:
         "torch": str(torch.__version__),
         "fastctr": __version__,
         "rounds": settings.rounds,
+        "graphs": settings.graphs,
         "bytes_per_second": copy_bandwidth(settings.device, settings.rounds),
         "flops_per_second": matrix_rate(settings.device, settings.dtype, settings.rounds),
     }
@@ -61,6 +63,15 @@ def _warm_up(work: Workload, function: Function, twice: bool) -> int:
         with torch.no_grad():
             work.forward(function)()
     return peak_memory(work.step(function), work.device)
+
+
+def _time(calls: dict[str, Call], settings: Settings) -> tuple[dict[str, float], set[str]]:
+    """The seconds of each call, and the names of those that were timed as graphs."""
+    replays = {}
+    if settings.graphs:
+        captured = {name: unless_out_of_memory(partial(as_graph, call)) for name, call in calls.items()}
+        replays = {name: replay for name, replay in captured.items() if replay}
+    return race(calls | replays, settings.device, settings.rounds), set(replays)
 
 
 def run_case(case: Case, settings: Settings, machine: Record, progress: Callable[[str], None]) -> Record:
@@ -100,14 +111,15 @@ def run_case(case: Case, settings: Settings, machine: Record, progress: Callable
         )
 
     progress("timing forward plus backward")
-    steps = race(
-        {name: work.step(field[name]) for name in field if peaks[name] is not None}, device, settings.rounds
-    )
+    warm = [name for name in field if peaks[name] is not None]
+    steps, replayed = _time({name: work.step(field[name]) for name in warm}, settings)
     progress("timing forward")
     with torch.no_grad():
-        forwards = race({name: work.forward(field[name]) for name in steps}, device, settings.rounds)
+        forwards, _ = _time({name: work.forward(field[name]) for name in steps}, settings)
     record["contenders"] = dict.fromkeys(field) | {
         name: {"forward_seconds": forwards[name], "step_seconds": steps[name], "peak_bytes": peaks[name]}
         for name in forwards
     }
+    if settings.graphs:
+        record["not_captured"] = [name for name in forwards if name not in replayed]
     return record

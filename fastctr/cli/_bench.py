@@ -18,6 +18,9 @@ from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case
 from ..bench._table import TABLE
 
+# At the batches of the CPU, a GPU would mostly wait for Python.
+_SCALES = {"cpu": [1], "cuda": [8, 32]}
+
 
 def _config_keys() -> dict[str, dict[str, str]]:
     """For each key of the table's configs, the ops that have it and a value that it has there."""
@@ -34,7 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", choices=["cpu", "cuda"])
     add("--dtype", default="float32", choices=["float32", "float64", "bfloat16", "float16"])
     add("--threads", type=int, metavar="N", help="CPU threads (default: torch's)")
-    add("--compile", action="store_true", help="add each rival under torch.compile")
+    switch = argparse.BooleanOptionalAction
+    add("--compile", action=switch, help="add each rival under torch.compile (default: on CUDA)")
+    add("--graphs", action=switch, help="time replays of CUDA graphs (default: on CUDA)")
+    about = "multiply the built-in batches; repeat it to run several (default: 1, and on CUDA 8 and 32)"
+    add("--scale", type=int, action="append", metavar="N", help=about)
     add("--quick", action="store_true", help="one shape an op, and fewer turns")
 
     add = parser.add_argument_group("output").add_argument
@@ -59,9 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     overrides = {key: texts for key in _config_keys() if (texts := getattr(args, f"config_{key}"))}
-    if args.load and (args.ops or overrides):
+    if args.load and (args.ops or overrides or args.scale):
         raise ValueError("--load shows a whole report: it takes no ops or shapes")
-    cases = select(args.ops, overrides, first_only=args.quick)
+    scales = args.scale or _SCALES[args.device]
+    if min(scales) < 1:
+        raise ValueError(f"--scale must be at least 1, got {min(scales)}")
+    cases = select(args.ops, overrides, args.quick, scales)
     if args.chart:
         _chart().require_format(args.chart)
     for path in filter(None, (args.json, args.chart)):
@@ -99,14 +109,21 @@ def _settings(args: argparse.Namespace) -> Settings:
         if args.threads < 1:
             raise ValueError(f"--threads must be at least 1, got {args.threads}")
         torch.set_num_threads(args.threads)
-    if args.device == "cuda":
+    on_cuda = args.device == "cuda"
+    if args.graphs and not on_cuda:
+        raise ValueError("--graphs needs --device cuda")
+    if on_cuda:
         if not torch.cuda.is_available():
             raise ValueError(f"--device cuda: torch {torch.__version__} sees no GPU")
         if not build_info()["cuda"]:
             raise ValueError("--device cuda: this build of fastctr has no CUDA kernels")
         torch.set_float32_matmul_precision("high")  # conv1d has TF32 by default, so every contender gets it
     return Settings(
-        torch.device(args.device), getattr(torch, args.dtype), args.compile, 3 if args.quick else 7
+        torch.device(args.device),
+        getattr(torch, args.dtype),
+        compile=on_cuda if args.compile is None else args.compile,
+        rounds=3 if args.quick else 7,
+        graphs=on_cuda if args.graphs is None else args.graphs,
     )
 
 

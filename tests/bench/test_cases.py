@@ -27,3 +27,11 @@ def test_a_value_goes_to_the_ops_that_have_its_key_and_equal_cases_run_once():
 def test_values_take_the_kind_that_the_table_has():
     (case,) = select(["cin"], {"layers": ["8"], "bias": ["true"], "activation": ["relu"]}, first_only=True)
     assert case.config == TABLE["cin"].configs[0] | {"layers": (8,), "bias": True, "activation": "relu"}
+
+
+def test_scales_multiply_the_built_in_batches_alone():
+    own = TABLE["cin"].configs[0]["batch"]
+    scaled = select(["cin"], first_only=True, scales=[8, 32])
+    assert [case.config["batch"] for case in scaled] == [8 * own, 32 * own]
+    (given,) = select(["cin"], {"batch": ["7"]}, first_only=True, scales=[8, 32])
+    assert given.config["batch"] == 7

@@ -9,7 +9,7 @@ import torch
 import fastctr
 from fastctr.bench import _measure, _run
 from fastctr.bench._table import TABLE
-from fastctr.cli import main
+from fastctr.cli import _bench, main
 
 TINY = ["--quick", "--batch", "6", "--fields", "4", "--dim", "3"]
 ALL_TINY = [*TINY, "--features", "12", "--rows", "20"]
@@ -139,3 +139,44 @@ def test_python_dash_m_passes_the_status_on():
     )
     assert done.returncode == 2
     assert "there is no op 'nothing'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "scales", "switched_on"),
+    [("", [8, 32], True), ("--no-compile --no-graphs --scale 2", [2], False)],
+)
+def test_cuda_has_defaults_of_its_own(monkeypatch, options, scales, switched_on):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)
+    monkeypatch.setattr(_bench, "build_info", lambda: {"cuda": True})
+    monkeypatch.setattr(_bench, "_measure", lambda *given, show: asked.extend(given) or ({}, []))
+    assert main(["bench", "cin", "--quick", "--device", "cuda", *options.split()]) == 0
+    cases, settings = asked
+    assert [case.config["batch"] for case in cases] == [n * TABLE["cin"].configs[0]["batch"] for n in scales]
+    assert settings.compile is settings.graphs is switched_on
+
+
+def test_replays_are_timed_and_a_rival_that_cannot_be_captured_is_named(monkeypatch, capsys):
+    replayed = []
+
+    def as_graph(call):
+        return (lambda: replayed.append(call)) if TABLE["cross"].op in (call.func, *call.args) else None
+
+    monkeypatch.setattr(_run, "as_graph", as_graph)
+    settings = _run.Settings(torch.device("cpu"), torch.float32, compile=False, rounds=1, graphs=True)
+    monkeypatch.setattr(_bench, "_settings", lambda _: settings)
+    assert main(["bench", "cross", "--quick", "--batch", "6", "--features", "12"]) == 0
+    text = capsys.readouterr().out
+    assert len({id(call) for call in replayed}) == 2  # the step and the forward
+    assert "graph replays" in text
+    assert "usual could not be captured" in text
+    assert "fastctr could not be captured" not in text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [("--scale 0", "--scale must be at least 1"), ("--graphs", "needs --device cuda")]
+)
+def test_bad_gpu_options_are_named(capsys, options, message):
+    assert main(["bench", *options.split()]) != 0
+    assert message in capsys.readouterr().err

@@ -1,10 +1,11 @@
 """A step of gpu-check passes only if its command does, and keeps its log whatever happens."""
 
 import sys
+from argparse import Namespace
 
 import pytest
 
-from tools.gpu_check import Step
+from tools.gpu_check import Step, steps_of
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (3, "failed with status 3")])
@@ -26,3 +27,10 @@ def test_a_missing_tool_is_named():
     step = Step("step", ["no-such-sanitizer"])
     step.run(60)
     assert step.outcome == "failed: no-such-sanitizer is not on PATH"
+
+
+@pytest.mark.parametrize(("stage", "shown"), [("bench", True), ("test", False)])
+def test_the_benchmark_alone_prints_its_log(stage, shown):
+    for step in steps_of(stage, Namespace(device="cuda", bench="--quick")):
+        step.log = "a table"
+        assert ("a table" in step.announcement()) is shown
