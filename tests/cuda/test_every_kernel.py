@@ -22,7 +22,7 @@ SIZES = {
     "outer_projection": FIELD_WALKS,
     "pairwise_inner": [*FIELD_TILES, ODD_DIM],
     "factorized_inner": [*FIELD_TILES, ODD_DIM],
-    "graph_propagate": [*FIELD_TILES, ODD_DIM],
+    "graph_propagate": [*FIELD_TILES, *({"dim": dim} for dim in (18, 34, 50)), ODD_DIM],
     "cin_layer": [{"width": width} for width in (5, 40, 100)],
     "cin": [{"layers": (4, 40), "activation": None}, {"layers": (3,), "dim": 44, "activation": "relu"}],
     "pairwise_bilinear": [{"kernel": "full", "dim": dim} for dim in (6, 3)],

@@ -127,6 +127,7 @@ OWN_EDGES = {
         _at(257, 2, 4, rows=2),  # a row's run of lookups crosses a block
         _at(33, 5, 3, rows=4000),  # most rows are never looked up
         _at(19, 39, 4, rows=390),
+        _at(9, 10, 8, rows=30),
     ],
     "pairwise_attention": [
         _at(3, 0, 4),

@@ -99,20 +99,20 @@ class WarpColumns {
   // Writes from lines of T or of float, or adds.
   template <class Held>
   FASTCTR_DEVICE void write(Output target, const Held* lines, int stride, Rows rows, bool add = false) const {
-    const auto visit = [&]<class Here>(Here spot) {
-      constexpr int kRun = Here::kRun;
-      const Vec<Held, kRun> values = spot.get(lines, stride);
-      if constexpr (std::is_same_v<Held, T>) {
-        if (!add) return store_global(spot.in(target), values);
-      }
-      Fetched<T, kRun> before;
+    if constexpr (std::is_same_v<Held, T>) {
+      const auto copy = [&](auto spot) { store_global(spot.in(target), spot.get(lines, stride)); };
+      if (!add) return walk({rows.top, rows.count, 0}, address_bits(target), copy, [](auto) {});
+    }
+    const auto round = [&]<class Here>(Here spot) {
+      const Vec<Held, Here::kRun> values = spot.get(lines, stride);
+      Fetched<T, Here::kRun> before;
       if (add) before.fetch(spot.in(target));
-      Vec<float, kRun> sums;
+      Vec<float, Here::kRun> sums;
 #pragma unroll
-      for (int e = 0; e < kRun; ++e) sums[e] = before[e] + widen(values[e]);
+      for (int e = 0; e < Here::kRun; ++e) sums[e] = before[e] + widen(values[e]);
       store_global(spot.in(target), narrow<T>(sums));
     };
-    walk({rows.top, rows.count, 0}, address_bits(target), visit, [](auto) {});
+    walk({rows.top, rows.count, 0}, address_bits(target), round, [](auto) {});
   }
 
  private:

@@ -72,9 +72,8 @@ struct CinFactorGradient {
   FASTCTR_DEVICE void pack_gradient(T* grad, const Columns& columns, int64_t tile) const {
     constexpr int kOwn = kSlab / 2;
     const int first = lane_id() / 16, column = lane_id() % 16 * 2;
-    const bool one_sample = tiles.dim % 2 == 0;
-    const T* pooled[2] = {columns.sample_of(column, call.grad_pooled), nullptr};
-    if (!one_sample) pooled[1] = columns.sample_of(column + 1, call.grad_pooled);
+    const T *pooled = columns.sample_of(column, call.grad_pooled),
+            *next_pooled = columns.sample_of(column + 1, call.grad_pooled);
     T *own = shared<Shared>().incoming[0] + 32 * warp_id(),
       *maps = shared<Shared>().incoming[1] + 32 * warp_id();
 #pragma unroll 1
@@ -86,39 +85,58 @@ struct CinFactorGradient {
         if (source) columns.fetch(part ? maps : own, kStride, source, rows);
       }
       __pipeline_commit();
-      Fetched<T> shares[2][kOwn];
-#pragma unroll
-      for (int e = 0; e < 2; ++e) {
-        if (!pooled[e]) continue;
-#pragma unroll
-        for (int i = 0; i < kOwn; ++i) {
-          if (first + 2 * i < rows.count) shares[e][i].fetch(pooled[e] + top + first + 2 * i);
-        }
-      }
+      Square<T> values[kOwn];
+      if (call.grad_pooled) read_pooled(values, pooled, next_pooled, top + first, rows.count - first);
       __pipeline_wait_prior(0);
       __syncwarp();
 
-      float sums[kOwn];
+      float pairs[kOwn][2];
 #pragma unroll
       for (int i = 0; i < kOwn; ++i) {
-        const int place = (first + 2 * i) * kStride + column;
-        Fetched<T, 2> values, signs;
-        if (call.grad_maps) values.fetch(own + place);
-        if (call.maps) signs.fetch(maps + place);
-        float pair[2] = {values[0] + shares[0][i][0],
-                         values[1] + (one_sample ? shares[0][i] : shares[1][i])[0]};
+        Fetched<T, 2> more;
+        if (call.grad_maps) more.fetch(own + (first + 2 * i) * kStride + column);
 #pragma unroll
-        for (int e = 0; e < 2; ++e) pair[e] = call.maps && signs[e] <= 0 ? 0 : pair[e];
-        sums[i] = pair[0] + pair[1];
-        store_global(grad + (top + first + 2 * i) * kTileColumns + column,
-                     same_bits<Vec<T, 2>>(Square<T>::nearest(pair[0], pair[1])));
+        for (int e = 0; e < 2; ++e) pairs[i][e] = widen(values[i][e]) + more[e];
+      }
+      if (call.maps) {
+#pragma unroll
+        for (int i = 0; i < kOwn; ++i) {
+          Fetched<T, 2> signs;
+          signs.fetch(maps + (first + 2 * i) * kStride + column);
+#pragma unroll
+          for (int e = 0; e < 2; ++e) pairs[i][e] = signs[e] <= 0 ? 0 : pairs[i][e];
+        }
+      }
+      T* target = grad + (top + first) * kTileColumns + column;
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        store_global(target + 2 * i * kTileColumns,
+                     same_bits<Vec<T, 2>>(Square<T>::nearest(pairs[i][0], pairs[i][1])));
       }
       __syncwarp();
       if (!bias_parts) continue;
+      float sums[kOwn];
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) sums[i] = pairs[i][0] + pairs[i][1];
       share_sums<16>(sums);
       if (const int row = first + column; row < rows.count) {
         bias_parts[(tile * kWarps + warp_id()) * call.out_maps + top + row] = sums[0];
       }
+    }
+  }
+
+  // Every other one of `count` maps from `top` on, for two columns. With an even D they are of one sample.
+  FASTCTR_DEVICE void read_pooled(Square<T> (&values)[kSlab / 2], const T* first, const T* second, int top,
+                                  int count) const {
+    const auto at = [&](const T* sample, int i) {
+      return fetch_if(sample && 2 * i < count, sample + top + 2 * i).raw();
+    };
+    if (tiles.dim % 2 == 0) {
+#pragma unroll
+      for (int i = 0; i < kSlab / 2; ++i) values[i] = Square<T>::both(at(first, i));
+    } else {
+#pragma unroll
+      for (int i = 0; i < kSlab / 2; ++i) values[i] = Square<T>::of(at(first, i), at(second, i));
     }
   }
 

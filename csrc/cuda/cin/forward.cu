@@ -98,7 +98,7 @@ struct CinMaps {
       const Vec<T, 4> factors = load<4>(x + f * kStride + 32 * group);
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        products[2 * group + c / 2].at[c % 2][f] = hidden[group][c] * Square<T>::of(factors[c], factors[c]);
+        products[2 * group + c / 2].at[c % 2][f] = hidden[group][c] * Square<T>::both(factors[c]);
       }
     }
 #pragma unroll
@@ -115,8 +115,8 @@ struct CinMaps {
     Fetched<T> biases[4 * kMapFragments];
 #pragma unroll
     for (int e = 0; e < 4 * kMapFragments; ++e) {
-      if (call.bias && row_of(e) < rows.count)
-        biases[e].fetch(static_cast<const T*>(call.bias) + rows.top + row_of(e));
+      biases[e] = fetch_if(call.bias && row_of(e) < rows.count,
+                           static_cast<const T*>(call.bias) + rows.top + row_of(e));
     }
     const float least = call.relu ? 0 : -INFINITY;
 #pragma unroll

@@ -52,7 +52,7 @@ struct Sheets {
         const PairedMatrix<const T> own_x{x.sample<T>(b), fields, dim};
         by_k[s] = PairedMatrix<const T>{hidden.sample<T>(b), in_maps, dim}.fragment(corner.k, d);
         by_f[s][0] = own_x.square(corner.f, d);
-        by_f[s][1] = own_x.square(corner.f, d + kSquare);
+        by_f[s][1] = own_x.square(corner.f, d, 0, kSquare);
       }
 #pragma unroll
       for (int s = 0; s < Count; ++s) {

@@ -66,10 +66,10 @@ struct TermWeight {
   template <class T>
   FASTCTR_DEVICE RealOf<T> at(int h, int k, int f) const {
     const bool inside = h < out_maps && terms.has(k, f);
+    const T* weight = static_cast<const T*>(data);
     Fetched<T> own, mirrored;
-    if (inside) own.fetch(static_cast<const T*>(data) + terms.index(h, k, f));
-    if (inside && terms.symmetric && f > k)
-      mirrored.fetch(static_cast<const T*>(data) + terms.index(h, f, k));
+    if (inside) own.fetch(weight + terms.index(h, k, f));
+    if (inside && terms.symmetric && f > k) mirrored.fetch(weight + terms.index(h, f, k));
     return own[0] + mirrored[0];
   }
 };

@@ -14,6 +14,12 @@ namespace fastctr::gpu {
 
 inline constexpr int kSquare = 8;
 
+// One element of an input, or else zero.
+template <class T>
+FASTCTR_DEVICE Fetched<T> fetch_if(bool wanted, const T* source) {
+  return same_bits<Fetched<T>>(load_if<sizeof(T)>(wanted, source));
+}
+
 template <class T>
 struct Square {
   static constexpr bool kTf32 = std::is_same_v<T, float>;
@@ -25,6 +31,16 @@ struct Square {
   static FASTCTR_DEVICE Square of(T first, T second) { return same_bits<Square>(Vec<T, 2>{first, second}); }
   static FASTCTR_DEVICE Square at(const T* pair) {
     return {load<sizeof(T) / 2>(reinterpret_cast<const unsigned*>(pair))};
+  }
+
+  static FASTCTR_DEVICE Square both(T value) {
+    if constexpr (kTf32) {
+      return of(value, value);
+    } else if constexpr (std::is_same_v<T, Half>) {
+      return same_bits<Square>(__half2half2(value));
+    } else {
+      return same_bits<Square>(__bfloat162bfloat162(value));
+    }
   }
 
   // This lane's entries, rounded to an operand.
@@ -158,53 +174,61 @@ FASTCTR_DEVICE void multiply(Sums& sums, const Fragment<T>& a, const Fragment<T>
   multiply(sums.halves[1], a, b.at[1]);
 }
 
-// A fragment from shared memory, whose row r starts at `row_at(r)`, aligned to 16 bytes. Lines that are eight
-// elements longer than a multiple of 16 have no bank conflict.
-template <class T, class RowAt>
-FASTCTR_DEVICE Fragment<T> read_rows(RowAt row_at) {
+// Which operand of `multiply` a fragment is read for. The values are the same, but each wants other squares
+// in adjacent registers.
+enum class Role { left, right };
+
+// With ldmatrix, from the rows `row_at(r)`.
+template <class T, Role For, bool Transposed, class RowAt>
+FASTCTR_DEVICE Fragment<T> read_matrices(RowAt row_at) {
+  constexpr bool kDownFirst = (For == Role::left) != Transposed;  // in memory
+  const int quarter = lane_id() / kSquare;
+  const int down = kDownFirst ? quarter % 2 : quarter / 2, across = kDownFirst ? quarter / 2 : quarter % 2;
+  unsigned words[4];
+  ldmatrix<Transposed>(words, row_at(down * kSquare + lane_id() % kSquare) + across * kSquare);
   Fragment<T> fragment;
-  if constexpr (Square<T>::kTf32) {
 #pragma unroll
-    for (int q = 0; q < 4; ++q) {
-      const T* row = row_at(quad_id() + q / 2 * kSquare);
-      fragment.at[q / 2][q % 2] = Square<T>::at(row + q % 2 * kSquare + 2 * quad_lane());
-    }
-  } else {
-    unsigned words[4];
-    ldmatrix<false>(words, row_at(lane_id() % kFragment) + lane_id() / kFragment * kSquare);
-#pragma unroll
-    for (int q = 0; q < 4; ++q) fragment.at[q % 2][q / 2].words[0] = words[q];
-  }
+  for (int q = 0; q < 4; ++q)
+    fragment.at[q / 2][q % 2].words[0] = words[For == Role::left ? q % 2 * 2 + q / 2 : q];
   return fragment;
 }
 
-template <class T>
+// A fragment from shared memory, whose row r starts at `row_at(r)`, aligned to 16 bytes. Lines that are eight
+// elements longer than a multiple of 16 have no bank conflict.
+template <class T, Role For = Role::left, class RowAt>
+FASTCTR_DEVICE Fragment<T> read_rows(RowAt row_at) {
+  if constexpr (Square<T>::kTf32) {
+    const auto square = [&](int down, int across) {
+      return Square<T>::at(row_at(quad_id() + down) + across + 2 * quad_lane());
+    };
+    return {{{square(0, 0), square(0, kSquare)}, {square(kSquare, 0), square(kSquare, kSquare)}}};
+  } else {
+    return read_matrices<T, For, false>(row_at);
+  }
+}
+
+template <Role For = Role::left, class T>
 FASTCTR_DEVICE Fragment<T> read_rows(const T* corner, int stride) {
-  return read_rows<T>([=](int row) { return corner + row * stride; });
+  return read_rows<T, For>([=](int row) { return corner + row * stride; });
 }
 
 // The transpose of such a fragment.
-template <class T, class RowAt>
+template <class T, Role For = Role::right, class RowAt>
 FASTCTR_DEVICE Fragment<T> read_columns(RowAt row_at) {
-  Fragment<T> fragment;
   if constexpr (Square<T>::kTf32) {
-#pragma unroll
-    for (int q = 0; q < 4; ++q) {
-      const int row = q % 2 * kSquare + 2 * quad_lane(), column = q / 2 * kSquare + quad_id();
-      fragment.at[q / 2][q % 2] = Square<T>::of(row_at(row)[column], row_at(row + 1)[column]);
-    }
+    const auto square = [&](int across, int down) {
+      const int row = down + 2 * quad_lane(), column = across + quad_id();
+      return Square<T>::of(row_at(row)[column], row_at(row + 1)[column]);
+    };
+    return {{{square(0, 0), square(0, kSquare)}, {square(kSquare, 0), square(kSquare, kSquare)}}};
   } else {
-    unsigned words[4];
-    ldmatrix<true>(words, row_at(lane_id() % kFragment) + lane_id() / kFragment * kSquare);
-#pragma unroll
-    for (int q = 0; q < 4; ++q) fragment.at[q / 2][q % 2].words[0] = words[q];
+    return read_matrices<T, For, true>(row_at);
   }
-  return fragment;
 }
 
-template <class T>
+template <Role For = Role::right, class T>
 FASTCTR_DEVICE Fragment<T> read_columns(const T* corner, int stride) {
-  return read_columns<T>([=](int row) { return corner + row * stride; });
+  return read_columns<T, For>([=](int row) { return corner + row * stride; });
 }
 
 // A fragment in memory as the lanes hold it, which a warp moves in whole runs of 512 bytes.
@@ -226,27 +250,30 @@ struct StoredFragment {
   }
 };
 
-// A dense matrix in global memory, of fewer than 2^31 elements, whose rows are aligned to pairs. Fragments
-// come straight from it, with zeros past its edges, and are yet to be `rounded`.
+// A matrix in global memory, over fewer than 2^31 elements, whose rows are aligned to pairs. Fragments come
+// straight from a const one, with zeros past its edges, and are yet to be `rounded`.
 template <class Element>
 struct PairedMatrix {
   using T = std::remove_const_t<Element>;
   Element* data;
-  int rows, columns;
+  int rows, columns, stride = columns;
 
-  FASTCTR_DEVICE Square<T> pair(int row, int column) const {
-    Square<T> square;
-    if (row < rows && column < columns) square = Square<T>::at(data + (row * columns + column));
-    return square;
+  // The pair that lies `down` and `across` from this lane's own at (row, column). Loads that share a row and
+  // a column so share the arithmetic of their address.
+  FASTCTR_DEVICE Square<T> pair(int row, int column, int down, int across) const {
+    static_assert(std::is_const_v<Element>);
+    const T* own = data + (row * stride + column);
+    return same_bits<Square<T>>(load_if<2 * sizeof(T)>(row + down < rows && column + across < columns,
+                                                       own + int64_t{stride} * down + across));
   }
 
-  FASTCTR_DEVICE Square<T> square(int top, int left) const {
-    return pair(top + quad_id(), left + 2 * quad_lane());
+  FASTCTR_DEVICE Square<T> square(int top, int left, int down = 0, int across = 0) const {
+    return pair(top + quad_id(), left + 2 * quad_lane(), down, across);
   }
 
   FASTCTR_DEVICE Fragment<T> fragment(int top, int left) const {
-    return {{{square(top, left), square(top, left + kSquare)},
-             {square(top + kSquare, left), square(top + kSquare, left + kSquare)}}};
+    return {{{square(top, left), square(top, left, 0, kSquare)},
+             {square(top, left, kSquare), square(top, left, kSquare, kSquare)}}};
   }
 
   // The transpose of 16 x 16, with the even columns as its first eight rows. That takes no exchange between
@@ -258,8 +285,8 @@ struct PairedMatrix {
   // The same in two steps, of which only the second waits for the loads.
   FASTCTR_DEVICE Fragment<T> to_interleave(int top, int left) const {
     const int row = top + 2 * quad_lane(), column = left + 2 * quad_id();
-    return {{{pair(row, column), pair(row + kSquare, column)},
-             {pair(row + 1, column), pair(row + kSquare + 1, column)}}};
+    return {{{pair(row, column, 0, 0), pair(row, column, kSquare, 0)},
+             {pair(row, column, 1, 0), pair(row, column, kSquare + 1, 0)}}};
   }
   static FASTCTR_DEVICE Fragment<T> interleave(const Fragment<T>& pairs) {
     Fragment<T> fragment;
@@ -272,26 +299,26 @@ struct PairedMatrix {
 
   // Writes the sums of a product with an `interleaved` operand, or adds them.
   FASTCTR_DEVICE void write_interleaved(int top, int left, const Sums& sums, bool add = false) const {
-    const int column = left + 4 * quad_lane();
-    const bool in_fours = aligned(data, columns, 4);
+    const int row = top + quad_id(), column = left + 4 * quad_lane();
+    T* own = data + (row * stride + column);
+    const auto write = [&]<int Run>(Constant<Run>) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = top + half * kSquare + quad_id();
-      Vec<float, 4> values;
+      for (int part = 0; part < 8 / Run; ++part) {
+        const int half = part * Run / 4, first = part * Run % 4;
+        if (row + half * kSquare >= rows || column + first >= columns) continue;
+        T* target = own + half * kSquare * stride + first;
+        Fetched<T, Run> before;
+        if (add) before.fetch(target);
+        Vec<float, Run> values;
 #pragma unroll
-      for (int e = 0; e < 4; ++e) values[e] = sums.halves[e % 2][2 * half + e / 2];
-      if (add) {
-        const Square<T> before[2] = {pair(row, column), pair(row, column + 2)};
-#pragma unroll
-        for (int e = 0; e < 4; ++e) values[e] += widen(before[e / 2][e % 2]);
+        for (int e = 0; e < Run; ++e) {
+          values[e] = sums.halves[e % 2][2 * half + (first + e) / 2];
+          if (add) values[e] += before[e];
+        }
+        store_global(target, narrow<T>(values));
       }
-      const Vec<T, 4> run = narrow<T>(values);
-      const bool inside = row < rows && column < columns;
-      T* target = data + (row * columns + column);
-      if (inside && in_fours) store_global(target, run);
-      if (inside && !in_fours) store_global<2, T>(target, {run[0], run[1]});
-      if (inside && !in_fours && column + 2 < columns) store_global<2, T>(target + 2, {run[2], run[3]});
-    }
+    };
+    aligned(data, columns | stride, 4) ? write(Constant<4>{}) : write(Constant<2>{});
   }
 };
 

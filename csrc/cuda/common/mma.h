@@ -1,4 +1,5 @@
-// The tensor cores' instructions: the only inline PTX. The emulator has a stand-in for this file.
+// The tensor cores' instructions and the load that feeds them: the only inline PTX. The emulator has a
+// stand-in for this file.
 //
 // Lane 4g + t holds, of an 8 x 8 matrix of 16 bits, the word t of row g; of 8 x 4 floats, likewise. Every
 // lane of the warp must take part.
@@ -68,6 +69,28 @@ FASTCTR_DEVICE void ldmatrix(unsigned (&matrices)[4], const void* row) {
 FASTCTR_DEVICE unsigned movmatrix(unsigned matrix) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
   return matrix;
+}
+
+// `Bytes` of global memory that the kernel never writes, or else zeros. Given a plain conditional load, nvcc
+// moves all the arithmetic of its address under the condition, and so repeats it for each of a batch of
+// loads.
+template <int Bytes>
+FASTCTR_DEVICE WordsOf<Bytes> load_if(bool wanted, const void* source) {
+  WordsOf<Bytes> words{};
+  if constexpr (Bytes == 8) {
+    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.v2.b32 {%0,%1}, [%3]; }"
+        : "+r"(words.x), "+r"(words.y)
+        : "r"(int{wanted}), "l"(source));
+  } else if constexpr (Bytes == 4) {
+    asm("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.nc.b32 %0, [%2]; }"
+        : "+r"(words)
+        : "r"(int{wanted}), "l"(source));
+  } else {
+    asm("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.nc.u16 %0, [%2]; }"
+        : "+r"(words)
+        : "r"(int{wanted}), "l"(source));
+  }
+  return words;
 }
 
 // To nearest. The tensor cores would truncate a float, which biases every sum toward zero.

@@ -32,11 +32,11 @@ bool with_tensor_cores(DType dtype, const Runtime& runtime, Body body) {
   return done;
 }
 
-// The same for kernels that hold all the fields, up to 64. `body` also gets their tiles of 16.
+// The same for kernels that hold the whole of an axis, of up to 64. `body` also gets its tiles of 16.
 template <class Body>
-bool with_field_tiles(DType dtype, int64_t fields, const Runtime& runtime, Body body) {
+bool with_tiles(DType dtype, int64_t size, const Runtime& runtime, Body body) {
   return with_tensor_cores(dtype, runtime, [&](auto type) {
-    switch (ceil_div(fields, kFragment)) {
+    switch (ceil_div(size, kFragment)) {
       case 1:
         return body(type, Constant<1>{});
       case 2:

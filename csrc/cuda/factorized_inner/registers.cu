@@ -17,24 +17,26 @@ struct Factorized {
   using Math = Mma<T>;
   using Columns = Fragment<T>[Tiles];  // of x: the rows are columns, interleaved, and the depth is the fields
   static constexpr int kWarps = 8, kThreads = kWarps * kLanes, kStride = Tiles * kFragment + kSquare;
+  static constexpr int kGroup = 64;  // heads that are taken together
 
   Input x;
   const T* theta;
   int64_t batch;
   int fields, dim, width;
 
-  FASTCTR_HOST_DEVICE int head_tiles() const { return (width + kFragment - 1) / kFragment; }
-  int64_t shared_bytes() const { return int64_t{head_tiles()} * kFragment * kStride * sizeof(T); }
+  FASTCTR_HOST_DEVICE int groups() const { return (width + kGroup - 1) / kGroup; }
+  // There is also room for the sums of one group.
+  int64_t shared_bytes() const { return kGroup * kStride * std::max(groups() * sizeof(T), sizeof(float)); }
 
   static FASTCTR_DEVICE int warp() { return blockIdx.x * kWarps + warp_id(); }
   static FASTCTR_DEVICE int warps() { return gridDim.x * kWarps; }
 
-  // Gives theta as operands in shared memory, filled up with zeros to whole fragments.
+  // Gives theta as operands in shared memory, filled up with zeros to whole groups and fragments.
   FASTCTR_DEVICE const T* stage_theta() const {
     T* lines = &shared<T>();
     const int column = threadIdx.x % kFragment;
 #pragma unroll 4
-    for (int h = threadIdx.x / kFragment; h < head_tiles() * kFragment; h += kThreads / kFragment) {
+    for (int h = threadIdx.x / kFragment; h < groups() * kGroup; h += kThreads / kFragment) {
       Fetched<T> values[Tiles];
 #pragma unroll
       for (int j = 0; j < Tiles; ++j) {
@@ -61,7 +63,8 @@ struct Factorized {
     Sums y;
 #pragma unroll
     for (int j = 0; j < Tiles; ++j) {
-      const Fragment<T> factors = read_rows(heads + j * kFragment, kStride);
+      const Fragment<T> factors =
+          read_rows<Transposed ? Role::right : Role::left>(heads + j * kFragment, kStride);
       Transposed ? multiply(y, columns[j], factors) : multiply(y, factors, columns[j]);
     }
     return y;
@@ -71,7 +74,7 @@ struct Factorized {
 template <class T, int Tiles>
 struct SampleNorms : Factorized<T, Tiles> {
   using Base = Factorized<T, Tiles>;
-  static constexpr int kMinBlocks = sizeof(T) == 2 ? 3 : 2, kHeadTiles = 8;
+  static constexpr int kMinBlocks = 2, kHeadTiles = 2 * Base::kGroup / kFragment;
   Output out;
 
   FASTCTR_DEVICE void operator()() const {
@@ -87,7 +90,7 @@ struct SampleNorms : Factorized<T, Tiles> {
           this->read_columns_of_x(columns, b, d);
 #pragma unroll
           for (int i = 0; i < kHeadTiles; ++i) {
-            if (top + i * kFragment >= this->width) break;
+            if (i == kHeadTiles / 2 && top + Base::kGroup >= this->width) break;
             const Sums y = Base::project(theta + (top + i * kFragment) * Base::kStride, columns);
 #pragma unroll
             for (int e = 0; e < 8; ++e) {
@@ -130,7 +133,11 @@ struct SampleFieldGradient : Factorized<T, Tiles> {
         }
         const PairedMatrix<T> result{grad_x.sample<T>(b), this->fields, this->dim};
 #pragma unroll
-        for (int j = 0; j < Tiles; ++j) result.write_interleaved(j * kFragment, d, sums[j]);
+        for (int j = 0; j < Tiles; ++j) {
+#pragma unroll
+          for (int e = 0; e < 8; ++e) sums[j].halves[e / 4][e % 4] *= 2;
+          result.write_interleaved(j * kFragment, d, sums[j]);
+        }
       }
     }
   }
@@ -142,60 +149,58 @@ struct SampleFieldGradient : Factorized<T, Tiles> {
 #pragma unroll
     for (int e = 0; e < 4 * kHeadTiles; ++e) {
       const int h = e / 2 * kSquare + 2 * quad_lane() + e % 2;
-      if (h < count) scales[e].fetch(grads + h);
+      scales[e] = fetch_if(h < count, grads + 2 * quad_lane() + (e / 2 * kSquare + e % 2));
     }
 #pragma unroll
     for (int i = 0; i < kHeadTiles; ++i) {
-      if (i * kFragment >= count) break;
       const T* heads = theta + i * kFragment * Base::kStride;
       Sums y = Base::template project</*Transposed=*/true>(heads, columns);
 #pragma unroll
-      for (int e = 0; e < 8; ++e) y.halves[e / 4][e % 4] *= 2 * scales[4 * i + e / 4 * 2 + e % 2][0];
+      for (int e = 0; e < 8; ++e) y.halves[e / 4][e % 4] *= scales[4 * i + e / 4 * 2 + e % 2][0];
       const Fragment<T> dy = y.operand<T>();
 #pragma unroll
       for (int j = 0; j < Tiles; ++j)
-        multiply(sums[j], read_columns(heads + j * kFragment, Base::kStride), dy);
+        multiply(sums[j], read_columns<Role::left>(heads + j * kFragment, Base::kStride), dy);
     }
   }
 };
 
-// grad_theta = dy x^T. A warp keeps the sums of a group of heads over its share of the samples, and reads the
-// next columns while it multiplies these.
+// grad_theta = dy x^T. A block takes some heads and a share of the samples. A warp keeps its sums in
+// registers, and reads the next columns while it multiplies these.
 template <class T, int Tiles>
 struct SampleThetaGradient : Factorized<T, Tiles> {
   using Base = Factorized<T, Tiles>;
-  static constexpr int kMinBlocks = 1, kHeadTiles = sizeof(T) == 4 && Tiles == 4 ? 2 : 4;
+  static constexpr int kMinBlocks = 1, kHeadTiles = sizeof(T) * Tiles > 8 ? 2 : 4,
+                       kHeads = kHeadTiles * kFragment;
   Input grad;
   float* parts;  // [share][H][F]
   int shares;
 
-  FASTCTR_HOST_DEVICE int groups() const { return (this->head_tiles() + kHeadTiles - 1) / kHeadTiles; }
+  FASTCTR_HOST_DEVICE int blocks_a_share() const { return (this->width + kHeads - 1) / kHeads; }
 
   FASTCTR_DEVICE void operator()() const {
-    const int share = this->warp() / groups(), top = this->warp() % groups() * kHeadTiles * kFragment;
+    const int share = blockIdx.x / blocks_a_share(), top = blockIdx.x % blocks_a_share() * kHeads;
     const T* theta = this->stage_theta() + top * Base::kStride;
-    if (share >= shares) return;
-    const int count = this->width - top;
+    const int64_t first = share * Base::kWarps + warp_id();
     Sums sums[kHeadTiles][Tiles];
-    Pending next = read(share, 0, top);
+    Pending next = read(min(first, this->batch - 1), 0, top);
     int d = 0;
 #pragma unroll 1
-    for (int64_t b = share; b < this->batch;) {
+    for (int64_t b = first; b < this->batch;) {
       typename Base::Columns columns, rows;
       float scales[2 * kHeadTiles];
 #pragma unroll
       for (int j = 0; j < Tiles; ++j) columns[j] = PairedMatrix<const T>::interleave(next.pairs[j]).rounded();
 #pragma unroll
-      for (int e = 0; e < 2 * kHeadTiles; ++e) scales[e] = 2 * next.grads[e][0];
+      for (int e = 0; e < 2 * kHeadTiles; ++e) scales[e] = next.grads[e][0];
       d = d + kFragment < this->dim ? d + kFragment : 0;
-      b += d == 0 ? shares : 0;
+      b += d == 0 ? shares * Base::kWarps : 0;
       next = read(min(b, this->batch - 1), d, top);
 #pragma unroll
       for (int j = 0; j < Tiles; ++j) rows[j] = columns[j].transposed();
 #pragma unroll
       for (int i = 0; i < kHeadTiles; ++i) {
-        // Past the last head, the first tile stands in, with a scale of zero.
-        Sums y = Base::project(theta + (i * kFragment < count ? i * kFragment * Base::kStride : 0), columns);
+        Sums y = Base::project(theta + i * kFragment * Base::kStride, columns);
 #pragma unroll
         for (int e = 0; e < 8; ++e) y.halves[e / 4][e % 4] *= scales[2 * i + e % 4 / 2];
         const Fragment<T> dy = y.operand<T>();
@@ -203,17 +208,34 @@ struct SampleThetaGradient : Factorized<T, Tiles> {
         for (int j = 0; j < Tiles; ++j) multiply(sums[i][j], dy, rows[j]);
       }
     }
-    float* part = parts + (int64_t{share} * this->width + top) * this->fields;
-#pragma unroll
-    for (int e = 0; e < kHeadTiles * Tiles; ++e) {
-      sums[e / Tiles][e % Tiles].each([&](int row, int column, float sum) {
-        const int h = e / Tiles * kFragment + row, f = e % Tiles * kFragment + column;
-        if (h < count && f < this->fields) part[h * this->fields + f] = sum;
-      });
-    }
+    write_part(parts + (int64_t{share} * this->width + top) * this->fields, min(kHeads, this->width - top),
+               sums);
   }
 
  private:
+  // The warps add their sums in turn, in the place of theta.
+  FASTCTR_DEVICE void write_part(float* part, int heads, const Sums (&sums)[kHeadTiles][Tiles]) const {
+    float* total = &shared<float>();
+#pragma unroll 1
+    for (int turn = 0; turn < Base::kWarps; ++turn) {
+      __syncthreads();
+      if (warp_id() != turn) continue;
+#pragma unroll
+      for (int e = 0; e < kHeadTiles * Tiles; ++e) {
+        float* corner = total + e / Tiles * kFragment * Base::kStride + e % Tiles * kFragment;
+        sums[e / Tiles][e % Tiles].each([&](int row, int column, float sum) {
+          float& cell = corner[row * Base::kStride + column];
+          cell = turn > 0 ? cell + sum : sum;
+        });
+      }
+    }
+    __syncthreads();
+    for (int h = warp_id(); h < heads; h += Base::kWarps) {
+      for (int f = lane_id(); f < this->fields; f += kLanes)
+        part[h * this->fields + f] = 2 * total[h * Base::kStride + f];
+    }
+  }
+
   struct Pending {
     Fragment<T> pairs[Tiles];
     Fetched<T> grads[2 * kHeadTiles];
@@ -226,8 +248,8 @@ struct SampleThetaGradient : Factorized<T, Tiles> {
     for (int j = 0; j < Tiles; ++j) pending.pairs[j] = sample.to_interleave(j * kFragment, d);
 #pragma unroll
     for (int e = 0; e < 2 * kHeadTiles; ++e) {
-      const int h = top + e * kSquare + quad_id();
-      if (h < this->width) pending.grads[e].fetch(grad.sample<T>(b) + h);
+      pending.grads[e] = fetch_if(top + quad_id() + e * kSquare < this->width,
+                                  grad.sample<T>(b) + top + quad_id() + e * kSquare);
     }
     return pending;
   }
@@ -236,7 +258,7 @@ struct SampleThetaGradient : Factorized<T, Tiles> {
 // Calls `body` with the kernels' base, if they suit the call.
 template <class Body>
 bool with_factorized(const FactorizedInner& call, Input grad_x, const Runtime& runtime, Body body) {
-  return with_field_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
+  return with_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
     if (!are_paired<T>({call.x, grad_x}, call.fields, call.dim) || call.width > shared_limit()) return false;
     const Factorized<T, Tiles> base{call.x,        static_cast<const T*>(call.theta),
                                     call.batch,    int(call.fields),
@@ -267,14 +289,12 @@ bool try_in_registers(const FactorizedInnerBackward& call, Runtime& runtime) {
         if (call.grad_x)
           launch_over_samples(SampleFieldGradient<T, Tiles>{base, call.grad, call.grad_x}, runtime);
         if (!call.grad_theta) return;
-        constexpr int64_t kLeastSamples = 8;  // of a share
+        constexpr int64_t kLeastSamples = 32;  // of a share
         SampleThetaGradient<T, Tiles> kernel{base, call.grad};
-        const int64_t room = int64_t{multiprocessors()} * kernel.kWarps / kernel.groups(),
-                      size = call.width * call.fields;
+        const int64_t room = multiprocessors() / kernel.blocks_a_share(), size = call.width * call.fields;
         kernel.shares = static_cast<int>(std::clamp<int64_t>(room, 1, ceil_div(call.batch, kLeastSamples)));
         kernel.parts = runtime.scratch<float>(kernel.shares * size);
-        launch(kernel, ceil_div(kernel.shares * kernel.groups(), kernel.kWarps), runtime,
-               kernel.shared_bytes());
+        launch(kernel, kernel.shares * kernel.blocks_a_share(), runtime, kernel.shared_bytes());
         sum_parts<float>({kernel.parts, DType::f32, kernel.shares, size}, size,
                          ToVector{call.grad_theta, call.dtype}, runtime);
       });

@@ -1,8 +1,8 @@
 // FFM's pair products with their lookup; api/field_aware_inner.h has the formula.
 //
-// Bound by the gather, so nothing is staged, and a thread keeps the loads of four samples in flight. The
+// Bound by the gather, so a thread keeps the loads of four samples in flight. The
 // forward gives each pair a few lanes, along D. The backward sorts the lookups by id, and sums them as
-// segments.h describes.
+// segments.h describes. plain.h has faster kernels for the plainest call.
 #undef NDEBUG  // the check of the indices is for users too
 #include <cassert>
 
@@ -11,6 +11,7 @@
 #include "cuda/common/warp.h"
 #include "cuda/field_aware_inner/indices.h"
 #include "cuda/field_aware_inner/lookup.h"
+#include "cuda/field_aware_inner/plain.h"
 
 namespace fastctr {
 namespace gpu {
@@ -220,8 +221,15 @@ void sum_table_gradient(const FieldAwareInnerBackward& call, const Lookup& looku
                         const Table& gradient, Runtime& runtime) {
   const auto segments =
       Segments<RealOf<T>>::first(call.targets, call.batch * call.slots, call.fields * call.dim, Run, runtime);
-  launch(SumLookups<T, Run>{lookup, links, segments, gradient, call.order, call.grad}, segments.blocks(Run),
-         runtime);
+  const auto start = [&](const auto& kernel) { launch(kernel, segments.blocks(Run), runtime); };
+  const SumLookups<T, Run> general{lookup, links, segments, gradient, call.order, call.grad};
+  if constexpr (Run == kLongRun) {
+    const SumPlainLookups<T> plain{
+        PlainLookup<T>::of(call), lookup.by_slots, segments, gradient, call.order, call.grad};
+    PlainLookup<T>::suits(call) ? start(plain) : start(general);
+  } else {
+    start(general);
+  }
   sum_ends(segments, ToTable{gradient, call.dtype}, runtime);
 }
 
@@ -253,6 +261,11 @@ void run(const FieldAwareInnerForward& call, Runtime& runtime) {
   const CheckIndices indices{call, lookup.by_slots};
   launch(indices, indices.blocks(), runtime);
   with_run(call, [&]<class T, int Run>(Tag<T>, Constant<Run>) {
+    if constexpr (Run == kLongRun) {
+      const StagedPairProducts<T> staged{PlainLookup<T>::of(call), call.out};
+      if (PlainLookup<T>::suits(call) && staged.pays())
+        return launch(staged, call.batch, runtime, staged.shared_bytes());
+    }
     const LaneGroups groups(call.batch, call.pair_count, call.dim / Run);
     launch(PairProducts<T, Run>{lookup, {call.pairs, call.fields, call.pair_count}, groups, call.out},
            groups.blocks(), runtime);

@@ -239,8 +239,9 @@ struct FusedPropagationGradient : FusedGraph<T, Tiles> {
                           }).rounded();
 #pragma unroll
         for (int j = 0; j < Tiles; ++j) {
-          multiply(sums[j], left,
-                   read_rows<T>([&](int row) { return this->line(sent, j, row) + d; }).rounded());
+          multiply(sums[j], left, read_rows<T, Role::right>([&](int row) {
+                                    return this->line(sent, j, row) + d;
+                                  }).rounded());
         }
       }
 #pragma unroll
@@ -260,7 +261,7 @@ struct FusedPropagationGradient : FusedGraph<T, Tiles> {
 template <template <class, int> class Kernel, class... Tensors>
 bool try_kernel(const GraphPropagate& call, bool backward, std::initializer_list<Input> paired,
                 Runtime& runtime, Tensors... tensors) {
-  return with_field_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
+  return with_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
     using Base = FusedGraph<T, Tiles>;
     if (call.dim > Base::kMostDimTiles * kFragment || !are_paired<T>(paired, call.fields, call.dim))
       return false;

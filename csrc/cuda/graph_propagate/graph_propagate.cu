@@ -2,7 +2,7 @@
 // d_heard[i] = w_in[i]^T grad[i]  d_sent = adjacency^T d_heard       grad_h[j] = w_out[j]^T d_sent[j]
 // grad_w_in[i] = grad[i] heard[i]^T    grad_adjacency = d_heard sent^T    grad_w_out[j] = d_sent[j] h[j]^T
 //
-// For the usual shapes, fused.cu does all but the weights' gradients.
+// For the usual shapes, correlate.cu does the weights' gradients, and fused.cu the rest.
 //
 // Otherwise all are products of product.h, a warp a tile: one for each field where they meet a weight, and
 // one for each sample where they meet the adjacency. Both kinds read [B,F,D] as it lies, so nothing is
@@ -40,18 +40,38 @@ class Propagation {
   void backward(const GraphPropagateBackward& call) {
     const Output heard = call.grad_w_in ? temporary() : Output{};
     const Output d_sent = call.grad_w_out ? temporary() : Output{};
-    const int64_t weights = call.fields * call.dim * call.dim, split = weight_split();
-    const int64_t parts = ceil_div(chunk_, split);
+    const auto each_part = [&](auto add_to_weights) {
+      each_chunk([&] {
+        GraphPropagateBackward part = call;
+        part.batch = count_;
+        for (Input* view : {&part.h, &part.adjacency, &part.grad}) *view = chunk_of(*view);
+        for (Output* view : {&part.grad_h, &part.grad_adjacency}) *view = *view ? chunk_of(*view) : *view;
+        if (!try_fused(part, heard, d_sent, runtime_)) by_products(part, heard, d_sent);
+        add_to_weights(part);
+      });
+    };
+    if (!heard && !d_sent) return each_part([](const GraphPropagateBackward&) {});
+
+    const int64_t weights = call.fields * call.dim * call.dim;
+    if (Correlations both = correlations(call, heard, d_sent); can_correlate(both, runtime_)) {
+      float* const parts = runtime_.scratch<float>(both.shares * both.count * weights);
+      each_part([&](const GraphPropagateBackward& part) {
+        both = correlations(part, heard, d_sent);
+        both.parts = parts;
+        correlate(both, runtime_);
+      });
+      const ToVectors sink{
+          call.dtype, {call.grad_w_in, call.grad_w_out}, {heard ? weights : 0, d_sent ? weights : 0}};
+      return sum_parts<float>({parts, DType::f32, both.shares, both.count * weights}, both.count * weights,
+                              sink, runtime_);
+    }
+
+    const int64_t split = weight_split(), parts = ceil_div(chunk_, split);
     Real* const in_parts = heard ? runtime_.scratch<Real>(parts * weights) : nullptr;
     Real* const out_parts = d_sent ? runtime_.scratch<Real>(parts * weights) : nullptr;
-    each_chunk([&] {
-      GraphPropagateBackward part = call;
-      part.batch = count_;
-      for (Input* view : {&part.h, &part.adjacency, &part.grad}) *view = chunk_of(*view);
-      for (Output* view : {&part.grad_h, &part.grad_adjacency}) *view = *view ? chunk_of(*view) : *view;
-      if (!try_fused(part, heard, d_sent, runtime_)) by_products(part, heard, d_sent);
-      if (heard) correlate(part.grad, heard, in_parts, split);
-      if (d_sent) correlate(d_sent, part.h, out_parts, split);
+    each_part([&](const GraphPropagateBackward& part) {
+      if (heard) correlate_by_products(part.grad, heard, in_parts, split);
+      if (d_sent) correlate_by_products(d_sent, part.h, out_parts, split);
     });
     const auto sum = [&](const Real* from, void* to) {
       sum_parts<Real>({from, kDType<Real>, parts, weights}, weights, ToVector{to, call.dtype}, runtime_);
@@ -67,6 +87,18 @@ class Propagation {
       count_ = std::min(chunk_, call_.batch - first_);
       body();
     }
+  }
+
+  // The wanted weights' gradients over the current chunk, in as many shares as fill the device once.
+  Correlations correlations(const GraphPropagateBackward& part, Input heard, Input d_sent) const {
+    constexpr int64_t kWarpsAMultiprocessor = 8, kLeastSamples = 64;
+    const Correlations::Factors for_in{part.grad, heard}, for_out{d_sent, part.h};
+    const int count = heard && d_sent ? 2 : 1;
+    const int64_t room = kWarpsAMultiprocessor * multiprocessors() / (count * part.fields);
+    const int shares = static_cast<int>(std::clamp<int64_t>(room, 1, ceil_div(chunk_, kLeastSamples)));
+    return {part.dtype, part.batch, int(part.fields),         int(part.dim),
+            count,      shares,     heard ? for_in : for_out, d_sent ? for_out : for_in,
+            nullptr,    first_ > 0};
   }
 
   // What `try_fused` does for one chunk of the backward.
@@ -105,7 +137,7 @@ class Propagation {
   }
 
   // parts[part,f] += the sum of left[b,f] right[b,f]^T over `split` samples.
-  void correlate(Input left, Input right, Real* parts, int64_t split) {
+  void correlate_by_products(Input left, Input right, Real* parts, int64_t split) {
     const int64_t dim = call_.dim, members = ceil_div(count_, split) * call_.fields;
     const ColumnsByColumns problem{
         fields(left), fields(right), {parts, kDType<Real>, dim * dim, dim}, first_ > 0};

@@ -6,7 +6,7 @@
 //   m
 //
 // The pairs are the columns of the hidden layer and of grad_v, so a lane has two j of each i, and a quad all
-// that goes to x_i. Each warp leaves one partial sum of the parameters' gradients.
+// that goes to x_i. Each block leaves one partial sum of the parameters' gradients.
 #include "cuda/common/reduce.h"
 #include "cuda/pairwise_attention/registers.h"
 #include "cuda/pairwise_attention/warp_sample.h"
@@ -25,23 +25,34 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
   };
 
   PairwiseAttentionBackward call;
-  float* parts = nullptr;  // [warp][A D + 2 A]: the gradients of the weight, the bias and the projection
+  float* parts = nullptr;  // [block][A D + 2 A]: the gradients of the weight, the bias and the projection
 
-  FASTCTR_HOST_DEVICE int grad_x_size() const { return this->padded_fields() * kGradPitch; }
-  FASTCTR_HOST_DEVICE int warp_bytes() const {
-    return this->x_bytes() + grad_x_size() * sizeof(float) + ((this->pairs() + 1) & -2) * sizeof(PairTerms);
+  // A warp keeps the terms band by band, as [i][eight j], with zeros where there is no pair.
+  FASTCTR_HOST_DEVICE static int band_start(int left) { return left * (left + kSquare) / 2; }
+  static FASTCTR_DEVICE int slot(int i, int j) {
+    return band_start(j & -kSquare) + i * kSquare + j % kSquare;
   }
 
-  void start(int64_t blocks, int64_t bytes, Runtime& runtime) {
-    const int64_t count = blocks * Base::kWarps, size = call.width * (call.dim + 2);
+  FASTCTR_HOST_DEVICE int banded_fields() const { return (this->fields + kSquare - 1) & -kSquare; }
+  FASTCTR_HOST_DEVICE int grad_x_size() const { return banded_fields() * kGradPitch; }
+  FASTCTR_HOST_DEVICE int warp_bytes() const {
+    return this->x_bytes() + grad_x_size() * sizeof(float) + band_start(banded_fields()) * sizeof(PairTerms);
+  }
+  // The slot of each pair follows the warps' arrays.
+  int64_t shared_bytes() const {
+    return Base::kWarps * warp_bytes() + this->pairs() * sizeof(unsigned short);
+  }
+
+  void start(int64_t blocks, Runtime& runtime) {
+    const int64_t size = call.width * (call.dim + 2);
     if (call.grad_weight || call.grad_bias || call.grad_projection)
-      parts = runtime.scratch<float>(count * size);
-    launch(*this, blocks, runtime, bytes);
+      parts = runtime.scratch<float>(blocks * size);
+    launch(*this, blocks, runtime, shared_bytes());
     if (!parts) return;
     const ToVectors sink{call.dtype,
                          {call.grad_weight, call.grad_bias, call.grad_projection},
                          {call.width * call.dim, call.width, call.width}};
-    sum_parts<float>({parts, DType::f32, count, size}, size, sink, runtime);
+    sum_parts<float>({parts, DType::f32, blocks, size}, size, sink, runtime);
   }
 
   FASTCTR_DEVICE void operator()() const {
@@ -51,6 +62,12 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
     Layer layer;
     read_layer(layer);
     this->clear_x(x);
+    for (int at = lane_id(); at < band_start(banded_fields()); at += kLanes) terms[at] = {};
+    auto* slots = reinterpret_cast<unsigned short*>(fastctr_shared + Base::kWarps * warp_bytes());
+    for (int i = warp_id(); i < this->fields; i += Base::kWarps) {
+      for (int j = i + 1 + lane_id(); j < this->fields; j += kLanes) slots[this->origin(i) + j] = slot(i, j);
+    }
+    __syncthreads();
 #pragma unroll 1
     for (int64_t b = this->warp(); b < call.batch; b += this->warps()) {
       float grad[2 * Deep];  // of this lane's rows
@@ -61,7 +78,7 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
       for (int at = 4 * lane_id(); at < grad_x_size(); at += 4 * kLanes) store<4>(grad_x + at, {});
       project_grad(terms, x, b);
       __syncwarp();
-      through_softmax(terms, b);
+      through_softmax(terms, slots, b);
       __syncwarp();
       if (!call.grad_x && !parts) continue;
 #pragma unroll 1
@@ -69,7 +86,11 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
         through_band(layer, grad_x, terms, x, grad, left);
       if (call.grad_x) write_grad_x(grad_x, b);
     }
-    if (parts) write_part(layer);
+#pragma unroll 1
+    for (int turn = 0; parts && turn < Base::kWarps; ++turn) {
+      if (warp_id() == turn) write_part(layer, /*add=*/turn > 0);
+      __syncthreads();
+    }
   }
 
  private:
@@ -120,17 +141,18 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
         Sums sums;
 #pragma unroll
         for (int d = 0; d < Deep; ++d)
-          multiply(sums, weighted[d], read_rows(x + left * kPitch + d * kFragment, kPitch).rounded());
+          multiply(sums, weighted[d],
+                   read_rows<Role::right>(x + left * kPitch + d * kFragment, kPitch).rounded());
         sums.each([&](int row, int column, float sum) {
           const int i = top + row, j = left + column;
-          if (i < j && j < this->fields) terms[this->origin(i) + j].score = sum;
+          if (i < j && j < this->fields) terms[slot(i, j)].score = sum;
         });
       }
     }
   }
 
   // With g the whole gradient of the attention a, s = a (g - the sum of a g).
-  FASTCTR_DEVICE void through_softmax(PairTerms* terms, int64_t b) const {
+  FASTCTR_DEVICE void through_softmax(PairTerms* terms, const unsigned short* slots, int64_t b) const {
     constexpr int kAtOnce = 8;
     const int pairs = this->pairs();
     float mean = 0;
@@ -140,7 +162,7 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
       const auto fetch = [&](Fetched<T>(&values)[kAtOnce], Input source) {
 #pragma unroll
         for (int k = 0; k < kAtOnce; ++k) {
-          if (first + k * kLanes < pairs) values[k].fetch(source.sample<T>(b) + first + k * kLanes);
+          values[k] = fetch_if(first + k * kLanes < pairs, source.sample<T>(b) + first + k * kLanes);
         }
       };
       fetch(attention, call.attention);
@@ -150,19 +172,19 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
       for (int k = 0; k < kAtOnce; ++k) {
         const int p = first + k * kLanes;
         if (p >= pairs) break;
-        const float product = terms[p].score,
+        const float product = terms[slots[p]].score,
                     whole = (call.scale ? scales[k][0] : 1) * product + direct[k][0];
         if (call.grad_scale) call.grad_scale.sample<T>(b)[p] = narrow<T>(attention[k][0] * product);
-        terms[p] = {whole, attention[k][0]};
+        terms[slots[p]] = {whole, attention[k][0]};
         mean += attention[k][0] * whole;
       }
     }
     mean = lane_sum(mean);
 #pragma unroll 4
     for (int p = lane_id(); p < pairs; p += kLanes) {
-      const auto [whole, attention] = terms[p];
-      terms[p] = {attention * (whole - mean),
-                  call.scale ? attention * widen(call.scale.sample<T>(b)[p]) : attention};
+      const auto [whole, attention] = terms[slots[p]];
+      terms[slots[p]] = {attention * (whole - mean),
+                         call.scale ? attention * widen(call.scale.sample<T>(b)[p]) : attention};
     }
   }
 
@@ -179,12 +201,9 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
 
 #pragma unroll 1
     for (int i = 0; i < end; i += 2) {
-      PairTerms own[4] = {};  // [i][j]
-#pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        if (i + e / 2 < j + e % 2 && j + e % 2 < this->fields)
-          own[e] = terms[this->origin(i + e / 2) + j + e % 2];
-      }
+      const PairTerms* line = terms + band_start(left) + i * kSquare + 2 * quad_lane();
+      const Vec<PairTerms, 2> upper = load<2>(line), lower = load<2>(line + kSquare);
+      const PairTerms own[4] = {upper[0], upper[1], lower[0], lower[1]};  // [i][j]
       Fragment<T> products[Deep];
       Base::form(products, x, i, band);
 #pragma unroll
@@ -260,9 +279,10 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
     }
   }
 
-  FASTCTR_DEVICE void write_part(const Layer& layer) const {
+  FASTCTR_DEVICE void write_part(const Layer& layer, bool add) const {
     const int dim = this->dim, width = this->width;
-    float* part = parts + int64_t{this->warp()} * width * (dim + 2);
+    float* part = parts + int64_t{blockIdx.x} * width * (dim + 2);
+    const auto put = [&](int at, float sum) { part[at] = add ? part[at] + sum : sum; };
 #pragma unroll
     for (int q = 0; q < 2 * Wide; ++q) {
       const int a = q * kSquare + quad_id();
@@ -270,14 +290,13 @@ struct SampleBackward : WarpSample<T, Deep, Wide> {
       const float bias_sum = lane_sum<4>(layer.bias_sums[q]),
                   projection_sum = lane_sum<4>(layer.projection_sums[q]);
       if (a >= width) continue;
-      if (quad_lane() == 0) part[width * dim + a] = projection * bias_sum;
-      if (quad_lane() == 0) part[width * (dim + 1) + a] = projection_sum;
+      if (quad_lane() < 2)
+        put(width * (dim + quad_lane()) + a, quad_lane() ? projection_sum : projection * bias_sum);
 #pragma unroll
       for (int e = 0; e < 4 * Deep; ++e) {
         const int d = e / 2 * kSquare + 2 * quad_lane() + e % 2;
         if (d < dim)
-          part[a * dim + d] =
-              projection * layer.weight_sums[q / 2][e / 4].halves[e / 2 % 2][q % 2 * 2 + e % 2];
+          put(a * dim + d, projection * layer.weight_sums[q / 2][e / 4].halves[e / 2 % 2][q % 2 * 2 + e % 2]);
       }
     }
   }

@@ -16,7 +16,8 @@ struct SampleForward : WarpSample<T, Deep, Wide> {
   FASTCTR_HOST_DEVICE int warp_bytes() const {
     return this->x_bytes() + ((this->pairs() + 3) & -4) * sizeof(float);
   }
-  void start(int64_t blocks, int64_t bytes, Runtime& runtime) { launch(*this, blocks, runtime, bytes); }
+  int64_t shared_bytes() const { return Base::kWarps * warp_bytes(); }
+  void start(int64_t blocks, Runtime& runtime) { launch(*this, blocks, runtime, shared_bytes()); }
 
   FASTCTR_DEVICE void operator()() const {
     T* x = reinterpret_cast<T*>(fastctr_shared + warp_id() * warp_bytes());

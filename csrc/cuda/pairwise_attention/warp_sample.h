@@ -47,9 +47,7 @@ struct WarpSample {
 
   // Element `index` of a vector of `size`, or zero past its end.
   static FASTCTR_DEVICE float element(const void* vector, int index, int size) {
-    Fetched<T> value;
-    if (index < size) value.fetch(static_cast<const T*>(vector) + index);
-    return value[0];
+    return fetch_if(index < size, static_cast<const T*>(vector) + index)[0];
   }
   FASTCTR_DEVICE float weight_at(const void* weight, int a, int d) const {
     return element(weight, a * dim + d, d < dim ? width * dim : 0);
@@ -91,10 +89,9 @@ bool try_warp_samples(const Call& call, Input grad_x, Runtime& runtime) {
     const auto attempt = [&]<int Deep, int Wide>(Constant<Deep>, Constant<Wide>) {
       using Chosen = Kernel<T, Deep, Wide>;
       Chosen kernel{{int(call.fields), int(call.dim), int(call.width)}, call};
-      const int64_t bytes = int64_t{Chosen::kWarps} * kernel.warp_bytes();
+      const int64_t bytes = kernel.shared_bytes();
       if (bytes > shared_limit()) return false;
-      kernel.start(std::min(ceil_div(call.batch, Chosen::kWarps), resident_blocks<Chosen>(bytes)), bytes,
-                   runtime);
+      kernel.start(std::min(ceil_div(call.batch, Chosen::kWarps), resident_blocks<Chosen>(bytes)), runtime);
       return true;
     };
     if (!are_paired<T>({call.x, grad_x}, call.fields, call.dim)) return false;

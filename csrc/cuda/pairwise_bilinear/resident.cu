@@ -224,7 +224,7 @@ struct ResidentFieldGradient : ResidentSamples<T> {
 #pragma unroll
         for (int q = 0; q < 4; ++q) {
           const T scale = scales[2 * half + q / 2];
-          scaled.at[q / 2][q % 2] = scaled.at[q / 2][q % 2] * Square<T>::of(scale, scale);
+          scaled.at[q / 2][q % 2] = scaled.at[q / 2][q % 2] * Square<T>::both(scale);
         }
         multiply(sums[half], scaled, weights[k]);
       }

@@ -23,6 +23,16 @@ void ldmatrix(unsigned (&matrices)[4], const void* row, SIMT_SITE) {
 
 inline unsigned movmatrix(unsigned matrix, SIMT_SITE) { return simt::transpose(matrix, file, line); }
 
+template <int Bytes>
+auto load_if(bool wanted, const void* source) {
+  if constexpr (Bytes == 8) {
+    const auto words = wanted ? *static_cast<const uint64_t*>(source) : 0;
+    return uint2{static_cast<unsigned>(words), static_cast<unsigned>(words >> 32)};
+  } else {
+    return wanted ? *static_cast<const std::conditional_t<Bytes == 4, unsigned, uint16_t>*>(source) : 0u;
+  }
+}
+
 inline float round_to_tf32(float value) {
   return value != value ? value : __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu);
 }
