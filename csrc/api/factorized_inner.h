@@ -1,7 +1,7 @@
 // out[b,h] = sum over d of (sum over f of theta[h,f] x[b,f,d])^2
 #pragma once
 
-#include "api/call.h"
+#include "api/blas.h"
 
 namespace fastctr {
 
@@ -10,6 +10,7 @@ struct FactorizedInner {
   int64_t batch, fields, dim, width;  // B, F, D, H
   Input x;                            // [B,F,D]
   const void* theta;                  // [H,F]
+  const Blas* blas;
 };
 
 struct FactorizedInnerForward : FactorizedInner {

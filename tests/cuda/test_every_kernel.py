@@ -21,7 +21,7 @@ SIZES = {
     "bi_interaction": FIELD_WALKS,
     "outer_projection": FIELD_WALKS,
     "pairwise_inner": [*FIELD_TILES, ODD_DIM],
-    "factorized_inner": [*FIELD_TILES, ODD_DIM],
+    "factorized_inner": [*FIELD_TILES, ODD_DIM, {"batch": 64, "fields": 16, "dim": 128, "width": 16}],
     "graph_propagate": [*FIELD_TILES, *({"dim": dim} for dim in (18, 34, 50)), ODD_DIM],
     "cin_layer": [{"width": width} for width in (5, 40, 100)],
     "cin": [{"layers": (4, 40), "activation": None}, {"layers": (3,), "dim": 44, "activation": "relu"}],

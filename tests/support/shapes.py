@@ -119,6 +119,7 @@ OWN_EDGES = {
         _at(9, 3, 8, width=259),
         _at(35, 39, 16, width=128),
         _at(61, 57, 10, width=50),
+        _at(749, 7, 11, width=41),  # cuBLAS, in two chunks on a small GPU
         _at(11, 20, 36, width=131),
         _at(9, 50, 17, width=130),  # two tiles each of fields, columns and heads on a GPU
     ],

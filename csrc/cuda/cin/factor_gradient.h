@@ -217,23 +217,23 @@ struct CinFactorGradient {
                                             const Vec<float, 4> (&hidden)[Patch::kHigh],
                                             const Vec<float, 4>& x, float (&band_sums)[Patch::kTerms],
                                             float* table) {
-    Sums sums[2][2];  // [half of the k][pair of columns]
+    Vec<float, 4> field_sums = load<4>(table);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
+      Sums sums[2];  // of two columns each
 #pragma unroll
       for (int j = 0; j < kDeep; ++j) {
         const Fragment<T> weight = patch.at[half][j].read();
-        multiply(sums[half][0], gradient[0][j], weight);
-        multiply(sums[half][1], gradient[1][j], weight);
+        multiply(sums[0], gradient[0][j], weight);
+        multiply(sums[1], gradient[1][j], weight);
       }
-    }
-    Vec<float, 4> field_sums = load<4>(table);
 #pragma unroll
-    for (int e = 0; e < Patch::kTerms; ++e) {
-      const int k = e / 4, c = e % 4;
-      const float term = sums[k / 4][c / 2].halves[k / 2 % 2][c % 2 * 2 + k % 2];
-      band_sums[k % 4 * 8 + k / 4 * 4 + c] += term * x[c];
-      field_sums[c] += term * hidden[k][c];
+      for (int e = 0; e < 16; ++e) {
+        const int k = e / 4, c = e % 4;
+        const float term = sums[c / 2].halves[k / 2][c % 2 * 2 + k % 2];
+        band_sums[8 * k + 4 * half + c] += term * x[c];
+        field_sums[c] += term * hidden[4 * half + k][c];
+      }
     }
     store(table, field_sums);
   }

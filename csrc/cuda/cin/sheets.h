@@ -104,7 +104,7 @@ struct PooledMaps {
   using Wide = WideOf<T>;
   using Math = Mma<Wide>;
   static constexpr int kWarps = 8, kThreads = kWarps * kLanes, kMinBlocks = 2;
-  static constexpr int kSamples = 64, kAtOnce = 16 / sizeof(T), kStride = Sheets::kTerms + kSquare;
+  static constexpr int kSamples = 64, kAtOnce = 4, kStride = Sheets::kTerms + kSquare;
   using Shared = Wide[kSamples * kStride];
 
   Sheets sheets;
@@ -129,7 +129,7 @@ struct PooledMaps {
       __syncthreads();
       const auto& fragments = weight[map_tile * sheets.count() + sheet];
       if (has_maps) {
-#pragma unroll(kAtOnce)
+#pragma unroll(8 / sizeof(Wide))
         for (int step = 0; step < Sheets::kTerms / kFragment; ++step) {
           const Fragment<Wide> maps[2] = {fragments[step][left / kFragment].read(),
                                           fragments[step][left / kFragment + 1].read()};
@@ -163,7 +163,7 @@ struct PooledWeightGradient {
   using Wide = WideOf<T>;
   using Math = Mma<Wide>;
   static constexpr int kWarps = 8, kThreads = kWarps * kLanes, kMinBlocks = 2;
-  static constexpr int kSamples = 128 / sizeof(Wide), kAtOnce = 8 / sizeof(T);
+  static constexpr int kSamples = 128 / sizeof(Wide), kAtOnce = 2;
   using Lines = Panel<Math, Depth::outer, Sheets::kTerms, kSamples>;
   union Shared {
     Lines operands[2];

@@ -69,14 +69,16 @@ struct CinWeightGradient {
       fetch_gradient(lines, packed_grad + (int64_t{tile} * map_tiles * Maps + top) * kTileColumns + left);
       const WarpColumns<T, kWarpColumns> columns(tiles, first_tile + tile, left + warp_id() * kWarpColumns);
       lines += warp_id() * kWarpColumns;
-      columns.fetch(lines + x_line * kStride, kStride, x, {0, terms.fields, terms.fields});
-      const int count = min(end_k, terms.in_maps) - first_k;
-      if (hidden)
-        columns.fetch(lines + (hidden_line + first_k) * kStride, kStride, hidden, {first_k, count, count});
+#pragma unroll 1
+      for (int factor = 0; factor < (hidden ? 2 : 1); ++factor) {
+        const int count = factor ? min(end_k, terms.in_maps) - first_k : terms.fields;
+        columns.fetch(lines + (x_line + factor * terms.x_rows()) * kStride, kStride, factor ? hidden : x,
+                      {factor * first_k, count, count});
+      }
     };
     const auto use = [&](int, int stage) {
       const T* lines = &shared<T>() + stage * stage_size;
-#pragma unroll(Math::kTf32 ? 1 : 4)
+#pragma unroll(Math::kTf32 || Maps == 32 ? 1 : 4)
       for (int left = 0; left < kColumns; left += kFragment) {
         Fragment<T> products[kWarpPatches][2];
 #pragma unroll

@@ -18,7 +18,7 @@ struct FieldWalk {
   static constexpr int kThreads = 128, kSlices = Slices, kRunsAWarp = kLanes / kSlices;
   static constexpr int kInFlight = Slices == 1 ? 16 : 10,
                        kRound = kInFlight * kSlices;  // fields read at once
-  static constexpr int kMinBlocks = sizeof(T) * Run < 16 ? 5 : Slices == 1 ? 3 : 4;
+  static constexpr int kMinBlocks = sizeof(T) * Run < 16 ? 5 : Slices == 1 ? 2 : 4;
   using Values = Fetched<T, Run>[kInFlight];
 
   int64_t b, column, fields, dim;

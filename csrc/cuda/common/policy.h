@@ -33,9 +33,10 @@ bool with_tensor_cores(DType dtype, const Runtime& runtime, Body body) {
 }
 
 // The same for kernels that hold the whole of an axis, of up to 64. `body` also gets its tiles of 16.
-template <class Body>
+// TF32 takes twice the registers, and so may have to stop at 48.
+template <int MostTf32Tiles = 4, class Body>
 bool with_tiles(DType dtype, int64_t size, const Runtime& runtime, Body body) {
-  return with_tensor_cores(dtype, runtime, [&](auto type) {
+  return with_tensor_cores(dtype, runtime, [&]<class T>(Tag<T> type) {
     switch (ceil_div(size, kFragment)) {
       case 1:
         return body(type, Constant<1>{});
@@ -44,7 +45,11 @@ bool with_tiles(DType dtype, int64_t size, const Runtime& runtime, Body body) {
       case 3:
         return body(type, Constant<3>{});
       case 4:
-        return body(type, Constant<4>{});
+        if constexpr (sizeof(T) == 2 || MostTf32Tiles == 4) {
+          return body(type, Constant<4>{});
+        } else {
+          return false;
+        }
       default:
         return false;
     }

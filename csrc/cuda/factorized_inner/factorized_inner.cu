@@ -1,6 +1,6 @@
 // y = theta x, and out = the sum over d of y^2. With dy = 2 grad y: grad_x = theta^T dy, grad_theta = dy x^T.
 //
-// registers.cu has the kernels for the usual shapes. Those here serve any shape and policy.
+// registers.cu and blas.cu take the usual shapes. The kernels here serve any shape and policy.
 //
 // A block takes a few samples at a time, sixteen of their D columns and 48 of their fields, and keeps a tile
 // of theta in shared memory. Each warp fetches one sample and owns some rows of theta, the heads. y never
@@ -10,7 +10,7 @@
 #include "cuda/common/policy.h"
 #include "cuda/common/reduce.h"
 #include "cuda/common/rows.h"
-#include "cuda/factorized_inner/registers.h"
+#include "cuda/factorized_inner/routes.h"
 
 namespace fastctr {
 namespace gpu {
@@ -306,7 +306,7 @@ int batch_parts(const FactorizedInner& call, int64_t tiles) {
 template <>
 void run(const FactorizedInnerForward& call, Runtime& runtime) {
   using namespace gpu;
-  if (try_in_registers(call, runtime)) return;
+  if (try_in_registers(call, runtime) || try_blas(call, runtime)) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     using Kernel = SquaredNorms<Math>;
     const int64_t head_tiles = ceil_div(call.width, Kernel::kHeads);
@@ -318,7 +318,7 @@ void run(const FactorizedInnerForward& call, Runtime& runtime) {
 template <>
 void run(const FactorizedInnerBackward& call, Runtime& runtime) {
   using namespace gpu;
-  if (try_in_registers(call, runtime)) return;
+  if (try_in_registers(call, runtime) || try_blas(call, runtime)) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     using Kernel = FactorizedGradients<Math>;
     using Real = typename Math::Real;

@@ -4,11 +4,10 @@
 // reads 16 columns of x straight into fragments, and y = theta x exists only as the sums of a product, 16
 // heads at a time. Each gradient has a kernel that computes y again, in the orientation that its own product
 // needs.
-#include "cuda/factorized_inner/registers.h"
-
 #include "cuda/common/fragment.h"
 #include "cuda/common/policy.h"
 #include "cuda/common/reduce.h"
+#include "cuda/factorized_inner/routes.h"
 
 namespace fastctr::gpu {
 
@@ -17,7 +16,8 @@ struct Factorized {
   using Math = Mma<T>;
   using Columns = Fragment<T>[Tiles];  // of x: the rows are columns, interleaved, and the depth is the fields
   static constexpr int kWarps = 8, kThreads = kWarps * kLanes, kStride = Tiles * kFragment + kSquare;
-  static constexpr int kGroup = 64;  // heads that are taken together
+  static constexpr int kGroup = 64;                      // heads that are taken together
+  static constexpr bool kRoomy = sizeof(T) * Tiles < 8;  // x leaves the registers for a whole group
 
   Input x;
   const T* theta;
@@ -114,7 +114,7 @@ struct SampleNorms : Factorized<T, Tiles> {
 template <class T, int Tiles>
 struct SampleFieldGradient : Factorized<T, Tiles> {
   using Base = Factorized<T, Tiles>;
-  static constexpr int kMinBlocks = 2, kHeadTiles = sizeof(T) == 2 ? 4 : 2;
+  static constexpr int kMinBlocks = 2, kHeadTiles = Base::kRoomy ? 4 : 2;
   Input grad;
   Output grad_x;
 
@@ -170,8 +170,7 @@ struct SampleFieldGradient : Factorized<T, Tiles> {
 template <class T, int Tiles>
 struct SampleThetaGradient : Factorized<T, Tiles> {
   using Base = Factorized<T, Tiles>;
-  static constexpr int kMinBlocks = 1, kHeadTiles = sizeof(T) * Tiles > 8 ? 2 : 4,
-                       kHeads = kHeadTiles * kFragment;
+  static constexpr int kMinBlocks = 1, kHeadTiles = Base::kRoomy ? 4 : 2, kHeads = kHeadTiles * kFragment;
   Input grad;
   float* parts;  // [share][H][F]
   int shares;

@@ -106,7 +106,8 @@ struct StagedPairProducts {
 // together.
 template <class T>
 struct SumPlainLookups {
-  static constexpr int kThreads = Segments<float>::kThreads, kMinBlocks = 6, kRun = PlainLookup<T>::kRun;
+  static constexpr int kThreads = Segments<float>::kThreads, kMinBlocks = sizeof(T) == 2 ? 6 : 4,
+                       kRun = PlainLookup<T>::kRun;
   using Sum = Vec<float, kRun>;
 
   PlainLookup<T> lookup;

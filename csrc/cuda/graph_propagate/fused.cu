@@ -1,5 +1,5 @@
-// graph_propagate on the tensor cores, for up to 64 fields and an even D of up to 64. graph_propagate.cu has
-// the formulas.
+// graph_propagate on the tensor cores, for up to 64 fields (48 in TF32) and an even D of up to 64.
+// graph_propagate.cu has the formulas.
 //
 // A block keeps the states of 16 samples in shared memory, and changes them in place. To `transform` them, a
 // warp takes a field, and the samples are the rows of its product. To `mix` them, a warp takes a sample.
@@ -128,8 +128,18 @@ struct FusedGraph {
     __syncwarp();
   }
 
-  // sample = adjacency sample, or with the adjacency transposed.
-  template <bool Transposed>
+  static FASTCTR_DEVICE void transpose(Adjacency& adjacency) {
+#pragma unroll
+    for (int e = 0; e < Tiles * Tiles; ++e) {
+      const int i = e / Tiles, j = e % Tiles;
+      if (i > j) continue;
+      const Fragment<T> upper = adjacency[i][j].transposed();
+      if (i < j) adjacency[i][j] = adjacency[j][i].transposed();
+      adjacency[j][i] = upper;
+    }
+  }
+
+  // sample = adjacency sample
   FASTCTR_DEVICE void mix(T* sample, const Adjacency& adjacency) const {
 #pragma unroll 1
     for (int d = 0; d < lines.dim; d += kFragment) {
@@ -138,9 +148,7 @@ struct FusedGraph {
       for (int j = 0; j < Tiles; ++j) {
         const auto columns = read_columns<T>([&](int row) { return line(sample, j, row) + d; }).rounded();
 #pragma unroll
-        for (int i = 0; i < Tiles; ++i) {
-          multiply(sums[i], Transposed ? adjacency[j][i].transposed() : adjacency[i][j], columns);
-        }
+        for (int i = 0; i < Tiles; ++i) multiply(sums[i], adjacency[i][j], columns);
       }
       __syncwarp();
 #pragma unroll
@@ -183,7 +191,7 @@ struct FusedPropagation : FusedGraph<T, Tiles> {
     this->each_sample([&](int64_t b, int offset) {
       typename Base::Adjacency adjacency;
       this->read_adjacency(adjacency, b);
-      this->template mix<false>(states + offset, adjacency);
+      this->mix(states + offset, adjacency);
     });
     __syncthreads();
     this->transform(states, kIn);
@@ -212,10 +220,11 @@ struct FusedPropagationGradient : FusedGraph<T, Tiles> {
       typename Base::Adjacency adjacency;
       this->read_adjacency(adjacency, b);
       if (heard) {
-        this->template mix<false>(values + offset, adjacency);
+        this->mix(values + offset, adjacency);
         this->lines.write(heard.sample<T>(b), values + offset);
       }
-      this->template mix<true>(gradients + offset, adjacency);
+      this->transpose(adjacency);
+      this->mix(gradients + offset, adjacency);
       if (d_sent) this->lines.write(d_sent.sample<T>(b), gradients + offset);
     });
     if (!grad_h) return;
@@ -261,21 +270,23 @@ struct FusedPropagationGradient : FusedGraph<T, Tiles> {
 template <template <class, int> class Kernel, class... Tensors>
 bool try_kernel(const GraphPropagate& call, bool backward, std::initializer_list<Input> paired,
                 Runtime& runtime, Tensors... tensors) {
-  return with_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
-    using Base = FusedGraph<T, Tiles>;
-    if (call.dim > Base::kMostDimTiles * kFragment || !are_paired<T>(paired, call.fields, call.dim))
-      return false;
-    Base base{call, {int(call.fields), int(call.dim), int(round_up(call.dim, kFragment)) + kSquare}};
-    const int64_t bytes = (backward ? 2 : 1) * base.state_bytes();
-    if (shared_bytes<Base>() + bytes > shared_limit()) return false;
+  return with_tiles</*MostTf32Tiles=*/3>(
+      call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
+        using Base = FusedGraph<T, Tiles>;
+        if (call.dim > Base::kMostDimTiles * kFragment || !are_paired<T>(paired, call.fields, call.dim))
+          return false;
+        Base base{call, {int(call.fields), int(call.dim), int(round_up(call.dim, kFragment)) + kSquare}};
+        const int64_t bytes = (backward ? 2 : 1) * base.state_bytes();
+        if (shared_bytes<Base>() + bytes > shared_limit()) return false;
 
-    PackFieldWeights<T> pack{{call.w_out, false}, {call.w_in, backward}, {call.w_out, true}, backward ? 3 : 2,
-                             base.lines.fields,   base.lines.dim,        base.lines.tiles()};
-    base.weights = pack.packed = runtime.scratch<StoredFragment<T>>(pack.fragments());
-    launch(pack, ceil_div(pack.fragments(), pack.kWarps), runtime);
-    launch(Kernel<T, Tiles>{base, tensors...}, ceil_div(call.batch, Base::kSamples), runtime, bytes);
-    return true;
-  });
+        PackFieldWeights<T> pack{{call.w_out, false}, {call.w_in, backward}, {call.w_out, true},
+                                 backward ? 3 : 2,    base.lines.fields,     base.lines.dim,
+                                 base.lines.tiles()};
+        base.weights = pack.packed = runtime.scratch<StoredFragment<T>>(pack.fragments());
+        launch(pack, ceil_div(pack.fragments(), pack.kWarps), runtime);
+        launch(Kernel<T, Tiles>{base, tensors...}, ceil_div(call.batch, Base::kSamples), runtime, bytes);
+        return true;
+      });
 }
 
 bool try_fused(const GraphPropagateForward& call, Runtime& runtime) {

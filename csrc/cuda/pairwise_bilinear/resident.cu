@@ -54,7 +54,7 @@ struct PackPairWeights {
 template <class T>
 struct ResidentSamples {
   using Math = Mma<T>;
-  static constexpr int kWarps = 16, kThreads = kWarps * kLanes, kSamples = 32;
+  static constexpr int kWarps = sizeof(T) == 2 ? 16 : 8, kThreads = kWarps * kLanes, kSamples = 32;
   static constexpr int kAtOnce = 4;  // fragments of the weight in flight
 
   Strips strips;

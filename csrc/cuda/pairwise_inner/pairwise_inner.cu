@@ -119,13 +119,14 @@ static Triangle pairs_of(const PairwiseInner& call) { return {call.fields, call.
 template <template <class, int> class Kernel, class... Tensors>
 bool try_in_registers(const PairwiseInner& call, std::initializer_list<Input> paired, Runtime& runtime,
                       Tensors... tensors) {
-  return with_tiles(call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
-    if (!are_paired<T>(paired, call.fields, call.dim)) return false;
-    const Kernel<T, Tiles> kernel{
-        {int(call.fields), int(call.dim), pairs_of(call).gap}, call.batch, tensors...};
-    launch(kernel, ceil_div(call.batch, kernel.kWarps), runtime);
-    return true;
-  });
+  return with_tiles</*MostTf32Tiles=*/3>(
+      call.dtype, call.fields, runtime, [&]<class T, int Tiles>(Tag<T>, Constant<Tiles>) {
+        if (!are_paired<T>(paired, call.fields, call.dim)) return false;
+        const Kernel<T, Tiles> kernel{
+            {int(call.fields), int(call.dim), pairs_of(call).gap}, call.batch, tensors...};
+        launch(kernel, ceil_div(call.batch, kernel.kWarps), runtime);
+        return true;
+      });
 }
 
 }  // namespace gpu

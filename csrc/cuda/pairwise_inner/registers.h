@@ -1,4 +1,4 @@
-// pairwise_inner on the tensor cores, for up to 64 fields and an even D.
+// pairwise_inner on the tensor cores, for up to 64 fields (48 in TF32) and an even D.
 //
 // A warp takes a sample of up to 16 * `Tiles` fields, and reads x straight into fragments. Only the triangle
 // passes through shared memory, where its ragged rows become whole runs.
@@ -117,19 +117,19 @@ struct SampleGramGradient : SampleTriangle<T, Tiles> {
 
 #pragma unroll 1
     for (int d = 0; d < this->dim; d += kFragment) {
-      Sums sums[Tiles];
+      if (d > 0) fetch(d);
 #pragma unroll
-      for (int j = 0; j < Tiles; ++j) {
-        const Fragment<T> right = columns[j].rounded();
+      for (Fragment<T>& tile : columns) tile = tile.rounded();
 #pragma unroll
-        for (int i = 0; i < Tiles; ++i) {
-          if (i <= j) multiply(sums[i], upper[i][j], right);
-          if (i >= j) multiply(sums[i], lower[i][j], right);
+      for (int i = 0; i < Tiles; ++i) {
+        Sums sums;
+#pragma unroll
+        for (int j = 0; j < Tiles; ++j) {
+          if (i <= j) multiply(sums, upper[i][j], columns[j]);
+          if (i >= j) multiply(sums, lower[i][j], columns[j]);
         }
+        result.write_interleaved(i * kFragment, d, sums);
       }
-      if (d + kFragment < this->dim) fetch(d + kFragment);
-#pragma unroll
-      for (int i = 0; i < Tiles; ++i) result.write_interleaved(i * kFragment, d, sums[i]);
     }
   }
 };

@@ -1,4 +1,4 @@
-// factorized_inner's kernels for the usual shapes. Each gives false, having done nothing, for any other.
+// factorized_inner's routes for the usual shapes. Each gives false, having done nothing, for any other.
 #pragma once
 
 #include "api/factorized_inner.h"
@@ -7,5 +7,8 @@ namespace fastctr::gpu {
 
 bool try_in_registers(const FactorizedInnerForward& call, Runtime& runtime);
 bool try_in_registers(const FactorizedInnerBackward& call, Runtime& runtime);
+
+bool try_blas(const FactorizedInnerForward& call, Runtime& runtime);
+bool try_blas(const FactorizedInnerBackward& call, Runtime& runtime);
 
 }  // namespace fastctr::gpu
