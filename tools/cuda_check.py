@@ -46,7 +46,7 @@ TORCH_FLAGS = [
 # What runs on each emulated device. sm_75 has the fallbacks, and sm_90 the most shared memory and blocks.
 EVERY_KERNEL = "tests/cuda/test_every_kernel.py"
 SUITES = [
-    ("sm_80", [EVERY_KERNEL]),
+    ("sm_90", [EVERY_KERNEL]),
     ("sm_80", ["tests/simt", "tests/cuda", "tests/ops", f"--ignore={EVERY_KERNEL}"]),
     ("sm_75", ["tests/ops/test_values.py::test_edge_shapes"]),
     ("sm_90", ["tests/ops/test_layouts.py::test_random_shapes_and_layouts"]),
