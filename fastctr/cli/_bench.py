@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compile", action=switch, help="add each rival under torch.compile (default: on CUDA)")
     add("--graphs", action=switch, help="time replays of CUDA graphs (default: on CUDA)")
     about = "multiply the built-in batches; repeat it to run several (default: 1, and on CUDA 8 and 32)"
-    add("--scale", type=int, action="append", metavar="N", help=about)
+    add("--batch-factor", type=int, action="append", metavar="N", help=about)
     add("--quick", action="store_true", help="one shape an op, and fewer turns")
 
     add = parser.add_argument_group("output").add_argument
@@ -66,11 +66,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     overrides = {key: texts for key in _config_keys() if (texts := getattr(args, f"config_{key}"))}
-    if args.load and (args.ops or overrides or args.scale):
+    if args.load and (args.ops or overrides or args.batch_factor):
         raise ValueError("--load shows a whole report: it takes no ops or shapes")
-    scales = args.scale or _SCALES[args.device]
+    scales = args.batch_factor or _SCALES[args.device]
     if min(scales) < 1:
-        raise ValueError(f"--scale must be at least 1, got {min(scales)}")
+        raise ValueError(f"--batch-factor must be at least 1, got {min(scales)}")
     cases = select(args.ops, overrides, args.quick, scales)
     if args.chart:
         _chart().require_format(args.chart)

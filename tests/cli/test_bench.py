@@ -143,7 +143,7 @@ def test_python_dash_m_passes_the_status_on():
 
 @pytest.mark.parametrize(
     ("options", "scales", "switched_on"),
-    [("", [8, 32], True), ("--no-compile --no-graphs --scale 2", [2], False)],
+    [("", [8, 32], True), ("--no-compile --no-graphs --batch-factor 2", [2], False)],
 )
 def test_cuda_has_defaults_of_its_own(monkeypatch, options, scales, switched_on):
     asked = []
@@ -175,7 +175,8 @@ def test_replays_are_timed_and_a_rival_that_cannot_be_captured_is_named(monkeypa
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [("--scale 0", "--scale must be at least 1"), ("--graphs", "needs --device cuda")]
+    ("options", "message"),
+    [("--batch-factor 0", "--batch-factor must be at least 1"), ("--graphs", "needs --device cuda")],
 )
 def test_bad_gpu_options_are_named(capsys, options, message):
     assert main(["bench", *options.split()]) != 0
