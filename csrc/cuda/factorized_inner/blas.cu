@@ -1,4 +1,4 @@
-// factorized_inner in exact float32, with its products on cuBLAS, which the FMA kernels do not match.
+// factorized_inner in exact float32, with its products on cuBLAS.
 //
 // A chunk of the batch is laid out as one matrix of [F][samples * D], and y as [samples * D][H]. The backward
 // computes y again.

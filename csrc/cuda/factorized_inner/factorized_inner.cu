@@ -301,12 +301,22 @@ int batch_parts(const FactorizedInner& call, int64_t tiles) {
                  ceil_div(call.batch, Kernel::kWarps));
 }
 
+// Whether the FMA kernels would spend over 30% of their products on padding. On fuller tiles they should beat
+// cuBLAS, whose route takes y through memory.
+static bool pads_much(const FactorizedInner& call) {
+  using Tiling = FactorizedTiling<Fma<float>>;
+  const auto filled = [](int64_t size, int tile) { return static_cast<double>(size) / round_up(size, tile); };
+  return filled(call.fields, Tiling::kFields) * filled(call.dim, kFragment) *
+             filled(call.width, Tiling::kHeads) <
+         0.7;
+}
+
 }  // namespace gpu
 
 template <>
 void run(const FactorizedInnerForward& call, Runtime& runtime) {
   using namespace gpu;
-  if (try_in_registers(call, runtime) || try_blas(call, runtime)) return;
+  if (try_in_registers(call, runtime) || (pads_much(call) && try_blas(call, runtime))) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     using Kernel = SquaredNorms<Math>;
     const int64_t head_tiles = ceil_div(call.width, Kernel::kHeads);
@@ -318,7 +328,7 @@ void run(const FactorizedInnerForward& call, Runtime& runtime) {
 template <>
 void run(const FactorizedInnerBackward& call, Runtime& runtime) {
   using namespace gpu;
-  if (try_in_registers(call, runtime) || try_blas(call, runtime)) return;
+  if (try_in_registers(call, runtime) || (pads_much(call) && try_blas(call, runtime))) return;
   with_math(call.dtype, runtime, [&]<class Math>(Math) {
     using Kernel = FactorizedGradients<Math>;
     using Real = typename Math::Real;
