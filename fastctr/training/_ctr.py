@@ -90,10 +90,8 @@ class CTRTask(Task):
         self._data = {split: Encoded.open(folder / split) for split in ("train", *self.splits)}
         self.num_samples = len(self._data["train"])
         self._target = Target.of(np.asarray(self._data["train"].labels), job.config.data.regression)
-        self.monitors, self.loss_unit = (
-            ["rmse" if self._target.regression else "log_loss"],
-            self._target.scale**2,
-        )
+        self.monitors = ["rmse" if self._target.regression else "log_loss"]
+        self.loss_unit = self._target.scale**2
 
         # The defaults are saved too, so that the folder does not depend on those of a later release.
         self._options = _options(job)
@@ -156,9 +154,8 @@ class CTRTask(Task):
         for batch in self._data["train"].batches(batch_size, seed=seed):
             if seed is not None and len(slots):
                 count = random.binomial(len(batch.ids) * len(slots), rate)
-                batch.ids.numpy()[
-                    random.integers(len(batch.ids), size=count), random.choice(slots, count)
-                ] = 0
+                rows = random.integers(len(batch.ids), size=count)
+                batch.ids.numpy()[rows, random.choice(slots, count)] = 0
             yield [None if tensor is None else tensor.tensor_split(world_size)[rank] for tensor in batch]
 
     def loss(self, model: Any, batch: Batch) -> Tensor:

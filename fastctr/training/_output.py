@@ -13,7 +13,6 @@ from ._runtime import require_extra
 
 Columns = Mapping[str, Any]  # by name: Arrow arrays, NumPy arrays or lists
 
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".br": "brotli"}
 _PARQUET = {".parquet", ".pq"}
 _REFUSED = {
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
@@ -45,16 +44,18 @@ def table_writer(out: str | os.PathLike[str], source: object) -> Iterator[Callab
 
 
 def _writer(path: Path) -> Callable[[Path, Columns], None]:
-    compression = _COMPRESSIONS.get(path.suffix.lower())
+    from ..data._readers.files import CODECS
+
+    compression = CODECS.get(path.suffix.lower())
     suffixes = path.suffixes[-2:] if compression else path.suffixes[-1:]
     named = "".join(suffixes).lower()
     if named in _PARQUET:
         return _write_parquet
     form = suffixes[0].lower() if len(suffixes) > bool(compression) else ""
-    if form in _REFUSED or form in _PARQUET or form in _COMPRESSIONS:
+    if form in _REFUSED or form in _PARQUET or form in CODECS:
         raise ValueError(
             f"{path}: fastctr does not write {named} files. Name a .csv, .tsv or .parquet file. The first "
-            f"two may add one of {', '.join(_COMPRESSIONS)}"
+            f"two may add one of {', '.join(CODECS)}"
         )
     return partial(_write_text, delimiter="\t" if form == ".tsv" else ",", compression=compression)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from .._cells import FALSE, NOT_A_NUMBER, TRUE
 from .._table import folded
 from .part import Options
-from .records import Grammar, Record
+from .records import Grammar, Record, count_lines
 
 _RECORDS = 100
 _DELIMITERS = ["\t", ";", ",", "|", "::"]  # the least likely to stand inside a cell first
@@ -98,8 +98,7 @@ def _filled(grammar: Grammar, text: str, line: int) -> list[tuple[Record, list[s
 
 def _headed(grammar: Grammar, record: Record, names: list[str], width: int = 1) -> Head:
     names = names if any(names[width:]) else names[:width]  # a delimiter may end the header alone
-    lines = len(re.findall(r"\r\n|\r|\n", record.text)) + 1
-    return Head(grammar, record.line + lines, len(names), record.text, names)
+    return Head(grammar, record.line + 1 + count_lines(record.text), len(names), record.text, names)
 
 
 def _shape(head: list[tuple[Record, list[str]]]) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._arrow import TEXT, Texts, as_numpy, matching, text
-from .files import blocks
+from .files import BLOCK, blocks
 from .part import Part
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
@@ -41,7 +41,7 @@ def read_libfm(path: Path, form: str, encoding: str | None) -> Part:
     return Part(str(path), ["label", "features"], 2, batches, {"format": form}, place)
 
 
-def _lines(path: Path, encoding: str | None, size: int = 1 << 23) -> Iterator[tuple[Texts, np.ndarray]]:
+def _lines(path: Path, encoding: str | None, size: int = BLOCK) -> Iterator[tuple[Texts, np.ndarray]]:
     """Those that hold a row, without comments or query ids, and their numbers."""
     first = 1
     for block in blocks(path, encoding, size):
