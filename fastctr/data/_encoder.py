@@ -23,7 +23,7 @@ from ._kinds import BY_KIND, Feature, Sparse
 from ._label import Label
 from ._table import Rows, Table
 
-_FILE, _VERSION = "encoder.json", 2
+_FILE, _VERSION = "encoder.json", 3
 _CELLS = 1 << 24  # encoded at a time
 _log = logging.getLogger("fastctr.data")
 
@@ -80,6 +80,18 @@ class Encoder:
             )
         return cls(fitted, target, table.layout)
 
+    def grown(self, table: Table, *, min_count: int = 2) -> "Encoder":
+        """A copy that also has ids for the values that are new in those rows, at the end of each field.
+
+        Every other value keeps its id, and every column its kind, its buckets and its scale.
+        """
+        table = self._checked(table, labelled=False)._without_empty_rows()
+        if not len(table):
+            return self
+        with table._locating():
+            grown = in_threads(lambda feature: feature.grown(table, min_count), self._features, len(table))
+        return Encoder(grown, self._label, self.layout)
+
     def sized_for(self, *tables: Table) -> "Encoder":
         """A copy whose fields have just the slots that those rows fill, up to `max_slots`.
 
@@ -126,13 +138,13 @@ class Encoder:
         try:
             content = json.loads(path.read_text(encoding="utf-8"))
             content = _format_1.upgraded(content) if content["version"] == 1 else content
-            if (version := content["version"]) == _VERSION:
+            if (version := content["version"]) in (2, _VERSION):  # 2 lacks only the tokens that were `added`
                 features = [BY_KIND[saved.pop("kind")].restore(saved) for saved in content["features"]]
                 return cls(features, Label(**content["label"]), content["layout"])
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is damaged: {error!r}") from error
         raise ValueError(
-            f"{path} has format version {version}, and this fastctr reads {_VERSION}: upgrade it"
+            f"{path} has format version {version}, and this fastctr reads up to {_VERSION}: upgrade it"
         )
 
     def _vocabulary_slots(self) -> list[int]:

@@ -48,7 +48,8 @@ def fit_features(table: Table, label: str, options: Features, mlp: bool) -> list
         numbers = [column for column in columns if isinstance(fitted.get(column), Scaled | Bucketed)]
         missing = [str(mark) for mark in options.missing]
         cross = Cross(name=name, columns=columns, numbers=numbers, missing=missing, buckets=hashed.get(name))
-        features.append(cross.fitted_on(table, options.min_count))
+        cross.learn(cross.count(table), options.min_count)
+        features.append(cross)
     if not any(feature.fields() for feature in features):  # every model needs a field
         return [dataclasses.replace(f, embedded=True) if isinstance(f, Vector) else f for f in features]
     return features

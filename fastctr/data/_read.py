@@ -101,8 +101,11 @@ def _add_later(store: Store, file: File, options: Options, wanted: list[str], fi
 
 
 def _add(store: Store, part: Part, own: list[str], wanted: list[str], partitions: dict[str, str]) -> None:
-    source, place = part.source, part.place
-    store.begin(lambda row: f"{source}, {place(row)}")
+    source, place, typed = part.source, part.place, part.typed
+    store.begin(
+        lambda row: f"{source}, {place(row)}",
+        lambda position: typed(own.index(wanted[position])) if wanted[position] in own else None,
+    )
     for batch in part.batches:
         found = {key: pa.repeat(text(value), len(batch[0])) for key, value in partitions.items()}
         found |= dict(zip(own, batch, strict=True))

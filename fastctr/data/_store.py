@@ -34,10 +34,12 @@ class Store:
         self._file: IO[bytes] | None = None
         self._spans: list[list[tuple[int, int]]] = []
         self._origins: list[tuple[int, Callable[[int], str]]] = []
+        self._typed: list[Callable[[int], pa.ChunkedArray | None]] = []
 
-    def begin(self, place: Callable[[int], str]) -> None:
-        """The next rows are those of one file or frame, and `place` tells where in it each lies."""
+    def begin(self, place: Callable[[int], str], typed: Callable[[int], pa.ChunkedArray | None]) -> None:
+        """The next rows are those of one file or frame. The arguments are as a `Part` has them."""
         self._origins.append((self._rows, place))
+        self._typed.append(typed)
 
     def add(self, rows: pa.Table) -> None:
         self._pending.append(rows)
@@ -66,6 +68,13 @@ class Store:
         assert self._file
         stream = pa.ipc.open_stream(os.pread(self._file.fileno(), *self._spans[batch][position]))
         return stream.read_next_batch().column(0)
+
+    def typed(self, position: int) -> pa.ChunkedArray | None:
+        """A whole column in its sources' own type, if they all have the same."""
+        parts = [part for typed in self._typed if (part := typed(position)) is not None]
+        if len(parts) < len(self._typed) or len({part.type for part in parts}) > 1:
+            return None
+        return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
 
     def place(self, row: int) -> str:
         first, place = self._origins[bisect_right(self._origins, row, key=lambda origin: origin[0]) - 1]

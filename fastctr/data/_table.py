@@ -129,12 +129,7 @@ class Table:
 
         `valid` and `test` are shares of the rows. They are drawn at random, or if `ordered`, come last.
         """
-        if not (valid >= 0 and test >= 0 and valid + test < 1):
-            raise ValueError(f"valid and test must be at least 0 and sum to below 1, got {valid} and {test}")
-        held = [max(1, round(share * len(self))) if share else 0 for share in (valid, test)]
-        if sum(held) >= len(self):
-            raise ValueError(f"{self._source} has {len(self)} rows, too few to split")
-        owners = np.repeat(np.arange(3, dtype=np.int8), [len(self) - sum(held), *held])
+        owners = self._owners(valid, test)
         if not ordered:
             np.random.RandomState(seed % 2**32).shuffle(owners)  # NumPy never changes this stream
         return self._where(owners == 0), self._where(owners == 1), self._where(owners == 2)
@@ -146,13 +141,28 @@ class Table:
             return np.array(
                 [str(row) for rows in self._rows() for row in rows.stored(name).to_pylist()], object
             )
-        texts, places = Cells.joined(rows.cells(name) for rows in self._rows())
+        texts, places = self._cells(name)
         return as_numpy(texts)[places]
 
     @property
     def _sparse(self) -> bool:
         """Its second column is a list of (field, index, value)."""
         return self.layout["format"] in ("libfm", "libffm")
+
+    def _split_by(self, ranks: np.ndarray, valid: float, test: float) -> tuple["Table", "Table", "Table"]:
+        """The rows of the highest ranks are held out. Among equal ones, the last are."""
+        owners = np.empty(len(self), np.int8)
+        owners[ranks.argsort(kind="stable")] = self._owners(valid, test)
+        return self._where(owners == 0), self._where(owners == 1), self._where(owners == 2)
+
+    def _owners(self, valid: float, test: float) -> np.ndarray:
+        """0 for each training row, then 1 for each validation row, and 2 for each test row."""
+        if not (valid >= 0 and test >= 0 and valid + test < 1):
+            raise ValueError(f"valid and test must be at least 0 and sum to below 1, got {valid} and {test}")
+        held = [max(1, round(share * len(self))) if share else 0 for share in (valid, test)]
+        if sum(held) >= len(self):
+            raise ValueError(f"{self._source} has {len(self)} rows, too few to split")
+        return np.repeat(np.arange(3, dtype=np.int8), [len(self) - sum(held), *held])
 
     def _where(self, chosen: np.ndarray) -> "Table":
         part = copy.copy(self)
@@ -179,6 +189,10 @@ class Table:
             for first in range(0, len(picked), most):
                 yield Rows(self, batch, picked[first : first + most])
 
+    def _cells(self, name: str, written: bool = False) -> Cells:
+        """A whole column, in its one spelling or else as it was `written`."""
+        return Cells.joined(rows.as_written(name) if written else rows.cells(name) for rows in self._rows())
+
     def _counts(self, name: str, whole: bool = True) -> Counts:
         """Unless `whole`, a column of long texts is counted only as far as a modest memory goes."""
         parts, size, distinct = [], 0, 0
@@ -201,6 +215,13 @@ class Table:
             if key.isdecimal() and int(key) < len(self.columns):
                 return self.columns[int(key)]
         return self.columns[self._position(key)]
+
+    def _has(self, key: str | int) -> bool:
+        try:
+            self._name(key)
+        except ValueError:
+            return False
+        return True
 
     def _position(self, name: str) -> int:
         """Of the column of this name, in any letter case if only one has it."""

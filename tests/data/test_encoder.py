@@ -223,6 +223,6 @@ def test_the_saved_format(file, encode, tmp_path):
     encoder.save(tmp_path / "new")
     again = encode(Encoder.load(tmp_path / "new"), read(tmp_path / "rows.csv"))
     torch.testing.assert_close(again, batch, rtol=0, atol=0)
-    for content, message in [(json.dumps({"version": 3}), "version 3.* upgrade"), ("{", "damaged")]:
+    for content, message in [(json.dumps({"version": 4}), "version 4.* upgrade"), ("{", "damaged")]:
         with pytest.raises(ValueError, match=message):
             Encoder.load(file(content, "encoder.json").parent)

@@ -206,4 +206,6 @@ def test_the_saved_format(file, encode, tmp_path):
     assert batch.values[:, 2].tolist() == [1.5, 0]
     assert batch.dense.tolist() == [[1, 0.5], [0, 0]]
     encoder.save(tmp_path / "new")
-    assert json.loads((tmp_path / "new/encoder.json").read_bytes()) == VERSION_2
+    features = [each | {"added": []} if "vocabulary" in each else each for each in VERSION_2["features"]]
+    saved = json.loads((tmp_path / "new/encoder.json").read_bytes())
+    assert saved == VERSION_2 | {"version": 3, "features": features}

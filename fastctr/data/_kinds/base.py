@@ -110,6 +110,10 @@ class Feature:
         """Those in which 0 is the unknown id."""
         return []
 
+    def grown(self, table: Table, min_count: int) -> "Feature":
+        """With ids for the new values of those rows, at the end of its fields. All else stays."""
+        return self
+
     def sized_for(self, tables: Sequence[Table]) -> "Feature":
         """With as many slots as those rows fill."""
         return self

@@ -21,9 +21,8 @@ class Cross(Tokens):
     numbers: list[str]
     missing: list[str]
 
-    def fitted_on(self, table: Table, min_count: int) -> "Cross":
-        self.learn(Counts.merged([Counts.of_cells(self._cells(rows)) for rows in table._rows()]), min_count)
-        return self
+    def count(self, table: Table) -> Counts:
+        return Counts.merged([Counts.of_cells(self._cells(rows)) for rows in table._rows()])
 
     def encode(self, rows: Rows) -> Block:
         return self.one_each(self._cells(rows))

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from ...models._field import Field
 from .._arrow import matching, text
 from .._cells import absent, numbers
-from .._table import Counts, Rows
+from .._table import Counts, Rows, Table
 from .base import Block, Column
 from .quantiles import quantile_edges, quantile_ids
 from .tokens import Tokens
@@ -38,6 +38,14 @@ class Integer(Tokens):
         feature.learn(Counts.of(tokens, column.counts), column.options.min_count)
         return feature
 
+    @property
+    def other_ids(self) -> int:
+        return len(self.edges) + 2
+
+    def count(self, table: Table) -> Counts:
+        texts, rows = table._counts(self.name)
+        return Counts.of(pc.if_else(absent(texts, self.missing), text(""), texts), rows)
+
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)
         gone = absent(texts, self.missing)
@@ -47,7 +55,7 @@ class Integer(Tokens):
         return Block(ids, unknown=self.unknown(ids[:, 0]))
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, self.size + len(self.edges) + 2, 2)]
+        return [Field(self.name, self.field_size, 2)]
 
     def summary(self) -> str:
         return f"{super().summary()}, {len(self.edges) + 1} buckets"

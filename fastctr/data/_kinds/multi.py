@@ -29,13 +29,16 @@ class Multi(Bag):
         feature = cls(
             name=column.name, buckets=column.buckets, separator=column.separator, slots=most, max_slots=most
         )
-        parts = []
-        for rows in column.table._rows():
-            texts, counts = Counts.of_cells(rows.cells(column.name))
-            tokens, owners = feature._tokens(texts, column.table._spelling)
-            parts.append(Counts.of(tokens, counts[owners] * (places_within(owners) < most)))
-        feature.learn(Counts.merged(parts), column.options.min_count)
+        feature.learn(feature.count(column.table), column.options.min_count)
         return feature
+
+    def count(self, table: Table) -> Counts:
+        parts = []
+        for rows in table._rows():
+            texts, counts = Counts.of_cells(rows.cells(self.name))
+            tokens, owners = self._tokens(texts, table._spelling)
+            parts.append(Counts.of(tokens, counts[owners] * (places_within(owners) < self.max_slots)))
+        return Counts.merged(parts)
 
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)

@@ -4,8 +4,8 @@ from typing import Any
 import numpy as np
 
 from ...models._field import Field
-from .._table import Counts, Rows
-from .base import Block, Column, strict_numbers
+from .._table import Counts, Rows, Table
+from .base import Block, Column, Feature, strict_numbers
 from .numeric import LIMIT, Scaled, moments
 from .quantiles import quantile_edges, quantile_ids
 from .tokens import Tokens
@@ -43,6 +43,13 @@ class Real(Scaled, Tokens):
             feature.learn(Counts(column.texts, column.counts), column.options.min_count)
         return feature
 
+    @property
+    def other_ids(self) -> int:
+        return len(self.edges) + 3
+
+    def grown(self, table: Table, min_count: int) -> Feature:
+        return super().grown(table, min_count) if self.vocabulary else self
+
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)
         x, first = strict_numbers(self.name, texts, self.missing), self._own_ids
@@ -55,7 +62,9 @@ class Real(Scaled, Tokens):
         )
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, self._own_ids + 3 + len(self.edges), 2 + bool(self.vocabulary))]
+        if self.vocabulary:
+            return [Field(self.name, self.field_size, 3)]
+        return [Field(self.name, self.other_ids, 2)]
 
     def weighted(self) -> bool:
         return True
@@ -64,9 +73,8 @@ class Real(Scaled, Tokens):
         return [2] if self.vocabulary else []
 
     def summary(self) -> str:
-        return f"{super().summary()}, {len(self.edges) + 1} buckets" + f", {self.size:,} ids" * bool(
-            self.vocabulary
-        )
+        own_ids = f", {Tokens.summary(self)}" if self.vocabulary else ""
+        return f"{super().summary()}, {len(self.edges) + 1} buckets{own_ids}"
 
     @property
     def _own_ids(self) -> int:

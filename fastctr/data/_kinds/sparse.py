@@ -35,6 +35,14 @@ class Entries(NamedTuple):
         return cls(owners, *map(as_numpy, lists.flatten().flatten()))
 
 
+class Tally(NamedTuple):
+    """What some rows hold in one field: its indices, the `_log_sums` of each, and the most in one row."""
+
+    counts: Counts
+    log_sums: list[np.ndarray]
+    longest: int
+
+
 @dataclass(kw_only=True)
 class Range(Bag):
     """One field: the entries whose key is from `first` to `last`. The token is the index.
@@ -56,16 +64,17 @@ class Range(Bag):
         ids, values = self.spread(entries.row, count, ids, self._scaled(ids, entries.value))
         return Block(ids, values, unknown=unknown, dropped=dropped)
 
-    def learn_scales(self, indices: np.ndarray, sums: list[np.ndarray], rows: int) -> None:
-        """Geometric means, which a few huge values hardly move. `sums` are those of `_log_sums`."""
-        ids, places = np.unique(self.ids(pa.array(indices).cast(TEXT)), return_inverse=True)
-        nonzero, signs, logs, squares = (np.bincount(places, each) for each in sums)
+    def learn_scales(self, tally: Tally, rows: int, first_id: int = 0) -> None:
+        """For the ids from `first_id` on. They are geometric means, which a few huge values hardly move."""
+        ids, places = np.unique(self.ids(tally.counts.texts), return_inverse=True)
+        nonzero, signs, logs, squares = (np.bincount(places, each) for each in tally.log_sums)
         means = logs / nonzero.clip(min=1)
         spreads = np.sqrt((squares / nonzero.clip(min=1) - means**2).clip(min=0))
         # A year, say, is always there and near its mean, so only its distance from that tells anything.
         spreads *= (np.abs(signs) >= 0.99 * rows) & (spreads > 1e-6) & (spreads < 0.25)
-        usual = (means == 0) & (spreads == 0)
-        self.scales = [column[~usual].tolist() for column in (ids, np.exp(means), spreads)]
+        unusual = ((means != 0) | (spreads != 0)) & (ids >= first_id)
+        learned = zip(self.scales or [[], [], []], (ids, np.exp(means), spreads), strict=True)
+        self.scales = [known + column[unusual].tolist() for known, column in learned]
 
     def _scaled(self, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self.scale:
@@ -78,7 +87,7 @@ class Range(Bag):
 
     @cached_property
     def _scales(self) -> np.ndarray:
-        scales = np.stack([np.ones(self.size), np.zeros(self.size)])
+        scales = np.stack([np.ones(self.field_size), np.zeros(self.field_size)])
         scales[:, np.array(self.scales[0], np.intp)] = self.scales[1:]
         return scales
 
@@ -119,18 +128,22 @@ class Sparse(Feature):
             for name, (first, last) in zip(names, spans, strict=True)
         ]
         feature = cls(name="features", by=by.replace("vocabulary", "position"), ranges=ranges)
-        sums: list[list[tuple[np.ndarray, ...]]] = [[] for _ in ranges]
-        longest = [1] * len(ranges)
-        for rows in table._rows():
-            for n, own in enumerate(feature._divided(Entries.of(rows))):
-                sums[n].append(_summed(own.number, np.ones(len(own.row)), *_log_sums(own.value)))
-                longest[n] = max(longest[n], int(np.bincount(own.row).max(initial=0)))
-        for part, own_sums, length in zip(ranges, sums, longest, strict=True):
-            indices, counts, *log_sums = _summed(*map(np.concatenate, zip(*own_sums, strict=True)))
-            part.learn(Counts(pa.array(indices).cast(TEXT), counts), options.min_count)
-            part.learn_scales(indices, log_sums, len(table))
-            part.slots = 1 if length == 1 else min(most, 2 * length)
+        for part, tally in zip(ranges, feature._tallies(table), strict=True):
+            part.learn(tally.counts, options.min_count)
+            part.learn_scales(tally, len(table))
+            part.slots = 1 if tally.longest == 1 else min(most, 2 * tally.longest)
         return dataclasses.replace(feature, by=by)
+
+    def grown(self, table: Table, min_count: int) -> "Sparse":
+        ranges = []
+        for part, tally in zip(self.ranges, self._tallies(table), strict=True):
+            grown = part if part.buckets else part.grown_by(tally.counts, min_count)
+            if grown.field_size > part.field_size and not part.scale:
+                grown.learn_scales(tally, len(table), first_id=part.field_size)
+            if tally.longest > part.slots:
+                grown = grown.with_room_for(2 * tally.longest)
+            ranges.append(grown)
+        return dataclasses.replace(self, ranges=ranges)
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Sparse":
@@ -164,7 +177,20 @@ class Sparse(Feature):
         return np.flatnonzero([not part.buckets for part in self.ranges for _ in range(part.slots)]).tolist()
 
     def summary(self) -> str:
-        return f"{len(self.ranges):,} fields by {self.by}, {sum(part.size for part in self.ranges):,} ids"
+        ids = sum(part.field_size for part in self.ranges)
+        return f"{len(self.ranges):,} fields by {self.by}, {ids:,} ids"
+
+    def _tallies(self, table: Table) -> Iterator[Tally]:
+        """One for each range."""
+        sums: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self.ranges]
+        longest = [1] * len(self.ranges)
+        for rows in table._rows():
+            for n, own in enumerate(self._divided(Entries.of(rows))):
+                sums[n].append(_summed(own.number, np.ones(len(own.row)), *_log_sums(own.value)))
+                longest[n] = max(longest[n], int(np.bincount(own.row).max(initial=0)))
+        for own_sums, length in zip(sums, longest, strict=True):
+            indices, counts, *log_sums = _summed(*map(np.concatenate, zip(*own_sums, strict=True)))
+            yield Tally(Counts(pa.array(indices).cast(TEXT), counts), log_sums, length)
 
     def _divided(self, entries: Entries) -> Iterator[Entries]:
         """For each range, its own."""
@@ -186,7 +212,9 @@ class Sparse(Feature):
     @cached_property
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:
         """The known indices, in order and then one past any, and the position of each."""
-        known = sorted((int(token), part.first) for part in self.ranges for token in part.vocabulary)
+        known = sorted(
+            (int(token), part.first) for part in self.ranges for token in part.vocabulary + part.added
+        )
         indices, positions = np.array([*known, (10**18, 0)]).T
         return indices, positions
 

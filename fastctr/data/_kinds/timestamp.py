@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from ...models._field import Field
 from .._arrow import TEXT, Texts, matching, rewritten, text
 from .._cells import absent, plain_numbers
-from .._table import CellError, Counts, Rows
+from .._table import CellError, Counts, Rows, Table
 from .._times import instants
 from .base import Block, Column
 from .integer import FEW
@@ -52,6 +52,14 @@ class Timestamp(Tokens):
         feature.learn(Counts.of(tokens, column.counts), column.options.min_count)
         return feature
 
+    @property
+    def other_ids(self) -> int:
+        return len(self.edges) + 2 + _HOURS + _WEEKDAYS
+
+    def count(self, table: Table) -> Counts:
+        texts, rows = table._counts(self.name)
+        return Counts.of(self._read(texts)[0], rows)
+
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)
         tokens, seconds = self._read(texts)
@@ -69,7 +77,7 @@ class Timestamp(Tokens):
         return Block(np.stack(slots, 1).astype(np.int32)[places])
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, self.size + len(self.edges) + 2 + _HOURS + _WEEKDAYS, 4)]
+        return [Field(self.name, self.field_size, 4)]
 
     def summary(self) -> str:
         return f"hour, weekday, {super().summary()}, {len(self.edges) + 1} buckets"

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import TypeVar
@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from ...models._field import Field
 from .._arrow import TEXT, Texts, as_numpy
-from .._table import Cells, Counts
+from .._table import Cells, Counts, Table
 from .base import Block, Feature
 
+_Tokens = TypeVar("_Tokens", bound="Tokens")
 _Bag = TypeVar("_Bag", bound="Bag")
 
 
@@ -24,28 +25,48 @@ class Tokens(Feature):
     """A token's id is 1 + its place in `vocabulary`, or 0 if it has none.
 
     With `buckets`, it is the first 15 hexadecimal digits of the MD5 of the token's UTF-8, modulo that.
+    The tokens that warm starts have `added` take the last ids of the field, so that no other id moves.
     """
 
     buckets: int | None = None
     vocabulary: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
+        """Of the first fit's ids, after which a kind puts its `other_ids`."""
         return self.buckets or 1 + len(self.vocabulary)
 
+    @property
+    def other_ids(self) -> int:
+        return 0
+
+    @property
+    def field_size(self) -> int:
+        return self.size + self.other_ids + len(self.added)
+
+    def count(self, table: Table) -> Counts:
+        """The tokens of those rows."""
+        return table._counts(self.name)
+
     def learn(self, counts: Counts, min_count: int) -> None:
-        """The commonest come first, so that the busy rows of an embedding table lie together."""
         if not self.buckets:
-            kept = pa.table([counts.texts, counts.rows], ["token", "rows"]).filter(counts.rows >= min_count)
-            order = pc.sort_indices(kept, [("rows", "descending"), ("token", "ascending")])
-            self.vocabulary = kept["token"].take(order).to_pylist()
+            self.vocabulary = _commonest_first(counts, counts.rows >= min_count)
+
+    def grown(self, table: Table, min_count: int) -> Feature:
+        return self if self.buckets else self.grown_by(self.count(table), min_count)
+
+    def grown_by(self: _Tokens, counts: Counts, min_count: int) -> _Tokens:
+        new = (counts.rows >= min_count) & (self.ids(counts.texts) == 0)
+        return replace(self, added=self.added + _commonest_first(counts, new))
 
     def ids(self, tokens: Texts) -> np.ndarray:
         if self.buckets:
             digests = (hashlib.md5(token.encode(), usedforsecurity=False) for token in tokens.to_pylist())
             return np.fromiter((int(md5.hexdigest()[:15], 16) % self.buckets for md5 in digests), np.int32)
         if len(tokens) > 1000 + len(self.vocabulary) // 10:  # Arrow is faster, but hashes the vocabulary anew
-            return as_numpy(pc.index_in(tokens, self._tokens_array).fill_null(-1)) + 1
+            ids = as_numpy(pc.index_in(tokens, self._tokens_array).fill_null(-1)) + 1
+            return np.where(ids < self.size, ids, ids + self.other_ids) if self.added else ids
         return np.fromiter(map(self._ids.get, tokens.to_pylist(), repeat(0)), np.int32, len(tokens))
 
     def unknown(self, ids: np.ndarray) -> dict[str, int]:
@@ -56,21 +77,25 @@ class Tokens(Feature):
         return Block(ids[:, None], unknown=self.unknown(ids))
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, self.size)]
+        return [Field(self.name, self.field_size)]
 
     def vocabulary_slots(self) -> list[int]:
         return [] if self.buckets else [0]
 
     def summary(self) -> str:
-        return f"hashed into {self.size:,} ids" if self.buckets else f"{self.size:,} ids"
+        if self.buckets:
+            return f"hashed into {self.size:,} ids"
+        return f"{self.size + len(self.added):,} ids"
 
     @cached_property
     def _tokens_array(self) -> Texts:
-        return pa.array(self.vocabulary, TEXT)
+        return pa.array(self.vocabulary + self.added, TEXT)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {token: n for n, token in enumerate(self.vocabulary, 1)}
+        ids = {token: n for n, token in enumerate(self.vocabulary, 1)}
+        ids.update((token, n) for n, token in enumerate(self.added, self.size + self.other_ids))
+        return ids
 
 
 @dataclass(kw_only=True)
@@ -98,13 +123,20 @@ class Bag(Tokens):
         return resized
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, self.size, self.slots)]
+        return [Field(self.name, self.field_size, self.slots)]
 
     def weighted(self) -> bool:
         return True
 
     def vocabulary_slots(self) -> list[int]:
         return [] if self.buckets else list(range(self.slots))
+
+
+def _commonest_first(counts: Counts, chosen: np.ndarray) -> list[str]:
+    """So that the busy rows of an embedding table lie together."""
+    kept = pa.table([counts.texts, counts.rows], ["token", "rows"]).filter(chosen)
+    order = pc.sort_indices(kept, [("rows", "descending"), ("token", "ascending")])
+    return kept["token"].take(order).to_pylist()
 
 
 def places_within(owners: np.ndarray) -> np.ndarray:

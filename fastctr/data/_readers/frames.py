@@ -32,7 +32,15 @@ def read_frame(source: Any, options: Options) -> Part:
                 for _, cells in columns
             ]
 
-    return Part(name, [str(key) for key, _ in columns], len(columns), batches(), {"format": "dataframe"})
+    def typed(position: int) -> pa.ChunkedArray | None:
+        cells = columns[position][1]
+        try:
+            return pa.table([cells if _is_column(cells) else [cells] * rows], ["cells"]).column(0)
+        except (pa.ArrowException, OverflowError, TypeError):  # such as numbers among texts
+            return None
+
+    names = [str(key) for key, _ in columns]
+    return Part(name, names, len(columns), batches(), {"format": "dataframe"}, typed=typed)
 
 
 def _columns(source: Any) -> tuple[str, list[tuple[Any, Any]]]:

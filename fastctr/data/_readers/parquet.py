@@ -35,6 +35,10 @@ def read_parquet(path: Path, options: Options) -> Part:
                     arrow_text(cells, parquet_text if options.format_1 else None) for cells in batch.columns
                 ]
 
+    def typed(position: int) -> pa.ChunkedArray:
+        with opened() as file:
+            return file.read([names[position]]).column(0)
+
     with opened() as file:
         names = file.schema_arrow.names
-    return Part(str(path), names, len(names), batches(), {"format": "parquet"})
+    return Part(str(path), names, len(names), batches(), {"format": "parquet"}, typed=typed)

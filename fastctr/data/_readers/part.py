@@ -63,6 +63,7 @@ class Part:
         names: its own, or None if it has none
         batches: each is a list of columns
         place: where the row of an index lies, for messages
+        typed: the column at a position in the source's own type, or None if that is text or not Arrow's
     """
 
     source: str
@@ -71,6 +72,7 @@ class Part:
     batches: Iterable[Sequence[pa.Array | pa.ChunkedArray]]
     layout: dict[str, Any]
     place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
+    typed: Callable[[int], pa.ChunkedArray | None] = field(default=lambda position: None)
 
     def __post_init__(self) -> None:
         if not 1 <= self.width <= MAX_COLUMNS:
