@@ -1,8 +1,8 @@
 // `tables` is one [V,F,D] tensor, or F of [V,D].
 //
 // The backward's `saved` is empty for a dense gradient. For a sparse one the caller makes it: `order` and
-// `targets` as in api/field_aware_inner.h, and the distinct ids, which are then the only rows that the
-// gradient has.
+// `targets` as in api/field_aware_inner.h, and the id of each row that the gradient is to have. A row
+// that no target names stays zero.
 #include "api/field_aware_inner.h"
 
 #include <algorithm>

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from . import _devices
 from ._dispatch import Arguments, FusedOp, autocast_dtype, transformed
 from ._first_call import BATCH, DIM, FIELDS, Draw
 from ._shapes import Shapes
@@ -25,7 +26,7 @@ def field_aware_inner(
         values: the v, like `ids` in shape; ones by default
         pairs: [2,P], the fields i and j of each pair; all i < j by default
         slots: F counts. Field i then owns that many columns of `ids` and `values`, and sums their vectors.
-        sparse: give the table a sparse gradient, with a row for each distinct id
+        sparse: give the table a sparse gradient, in the rows that `ids` names
 
     Returns:
         [B,P]
@@ -104,6 +105,18 @@ def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
     return [([table], True, ids, values, None, None, False) for values in (None, draw(BATCH, FIELDS))]
 
 
+def _padded_unique(sorted_ids: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """`unique_consecutive` and its inverse, padded to `length`, so that no count is read from the device.
+
+    The padding repeats ids of the batch: an optimiser moves every row that is listed, even with a gradient
+    of zero. It takes them as they come, since many repeats of one would be summed one after another.
+    """
+    targets = sorted_ids.diff(prepend=sorted_ids[:1]).ne(0).cumsum(0)
+    places = torch.arange(length, device=sorted_ids.device)
+    run_starts = torch.searchsorted(targets, places)
+    return sorted_ids.index_select(0, run_starts.where(run_starts < len(targets), places)), targets
+
+
 class _FieldAwareInner(FusedOp):
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
         """Casting the table would cost its whole size, so the result is cast instead."""
@@ -116,11 +129,17 @@ class _FieldAwareInner(FusedOp):
         if not sparse:
             return super().gradients(grad, args, saved, wanted)
         sorted_ids, order = ids.flatten().sort(stable=True)
-        rows, targets = sorted_ids.unique_consecutive(return_inverse=True)
+        coalesced = _devices.on_host(ids)
+        if coalesced:
+            rows, targets = sorted_ids.unique_consecutive(return_inverse=True)
+        else:
+            rows, targets = _padded_unique(sorted_ids, min(ids.numel(), len(tables[0])))
         grads = super().gradients(grad, args, [order, targets, rows], wanted)
         count = sum(wanted[: len(tables)])
         return [
-            torch.sparse_coo_tensor(rows[None], g, tables[0].shape, is_coalesced=True, check_invariants=False)
+            torch.sparse_coo_tensor(
+                rows[None], g, tables[0].shape, is_coalesced=coalesced, check_invariants=False
+            )
             for g in grads[:count]
         ] + grads[count:]
 

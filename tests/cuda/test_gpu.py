@@ -1,10 +1,12 @@
 """What only a GPU can show: streams, graphs, several devices, and tensors of more than 2^31 elements."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 
+from fastctr.bench._table import TABLE
 from tests.support import shapes
 from tests.support.accuracy import Judge, assert_same_bits, check_kernels, draw_for
 from tests.support.backend import deterministic
@@ -65,6 +67,27 @@ def test_graph_capture(backend, row, config, dtype):
             fill(static, case)
             graph.replay()
             assert_same_bits(found, wanted, f"replayed, {variant}")
+
+
+@some_dtypes
+@pytest.mark.parametrize("split", [False, True], ids=["packed", "list"])
+@pytest.mark.parametrize("rows", [99, 5000])
+def test_graph_capture_of_a_sparse_gradient(backend, rows, split, dtype):
+    """The two cases differ in how many distinct ids they have."""
+    row = TABLE["field_aware_inner"]
+    config = shapes.configure(row, MANY | {"rows": rows, "split": split})
+    cases = [draw_for(backend, row, config, dtype) for _ in range(2)]
+    cases[1].inputs["ids"] //= 2
+    expected = [case.run(row.op) for case in cases]
+    static, graph = blank(cases[0]), torch.cuda.CUDAGraph()
+    sparse_op, leaves = static.bind(partial(row.op, sparse=True)), static.leaves()
+    with torch.cuda.graph(graph):
+        grads = torch.autograd.grad(sparse_op(*leaves), leaves, static.grads["result"])
+    for case, wanted in zip(cases, expected, strict=True):
+        fill(static, case)
+        graph.replay()
+        found = {f"grad of {n}": grad.to_dense() for n, grad in zip(case.differentiable, grads, strict=True)}
+        assert_same_bits(found, {name: wanted[name] for name in found}, "replayed")
 
 
 @two_gpus

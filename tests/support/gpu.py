@@ -21,3 +21,10 @@ def as_on_an_untested_gpu(monkeypatch, backend, names):
         monkeypatch.setattr(_devices, "on_host", lambda tensor: tensor.is_meta)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+
+
+def as_on_a_tested_gpu(monkeypatch, backend):
+    """No first call's check runs."""
+    if backend.name != "cuda":
+        as_on_an_untested_gpu(monkeypatch, backend, [])
+        monkeypatch.setattr(_first_call, "PASSED_ARCHITECTURES", frozenset({(8, 0)}))
