@@ -42,6 +42,8 @@ if SANITIZED:
     OUT_OF_LINE = "--param=asan-instrumentation-with-call-threshold=0"  # halves the compile time
     KERNEL += [*SANITIZE, *COSTLY, OUT_OF_LINE, "-Og"]
 
+OLDEST_NVCC = (12, 6)  # the oldest that torch 2.11 is built with, and what `make cuda12-check` tests
+
 # GPU architectures, as (major, minor). The PTX of 9.0 serves the later cards that have no code of their own.
 OLDEST_GPU = (7, 5)
 OLDER_GPU_NAMES = ("Kepler", "Maxwell", "Pascal", "Volta")  # which TORCH_CUDA_ARCH_LIST takes too
@@ -140,6 +142,11 @@ def cuda_architectures(nvcc: Path) -> list[str]:
     return [entry for entry in wanted if entry not in too_old]
 
 
+def nvcc_release(nvcc: Path) -> tuple[int, int] | None:
+    release = re.search(r"release (\d+)\.(\d+)", subprocess.check_output([nvcc, "--version"], text=True))
+    return (int(release[1]), int(release[2])) if release else None
+
+
 def cuda_obstacle() -> str | None:
     """What the CUDA library needs and lacks. An isolated build's torch need not suit the user's nvcc."""
     home = cpp_extension.CUDA_HOME  # None unless torch has CUDA
@@ -148,9 +155,11 @@ def cuda_obstacle() -> str | None:
             "a CUDA build of torch, and nvcc on PATH or in CUDA_HOME/bin: "
             f"got torch {torch.__version__} and CUDA_HOME={home}"
         )
-    major = torch.version.cuda.partition(".")[0]
-    if f"release {major}." not in subprocess.check_output([nvcc, "--version"], text=True):
+    major, release = int(torch.version.cuda.partition(".")[0]), nvcc_release(nvcc)
+    if release is None or release[0] != major:
         return f"nvcc {major}, to match torch {torch.__version__}: {nvcc} is another version"
+    if release < OLDEST_NVCC:
+        return f"nvcc {OLDEST_NVCC[0]}.{OLDEST_NVCC[1]} or later: {nvcc} is {release[0]}.{release[1]}"
     if all(map(is_too_old, wanted := wanted_architectures(nvcc))):
         return f"a GPU architecture of 7.5 or later: got {', '.join(wanted)}"
     return None
