@@ -4,7 +4,7 @@ build       builds both libraries in place
 test        runs the op suite and tests/cuda on the GPU
 memcheck    runs each kernel on one small shape under compute-sanitizer, for stray and misaligned accesses
 racecheck   the same, for races in shared memory
-bench       runs `fastctr bench` in bfloat16 and float32, and prints its tables
+bench       runs `fastctr bench` in exact float32, in TF32 and in bfloat16, and prints its tables
 
 The three checks run side by side, and the benchmark alone. Nothing is downloaded or installed.
 """
@@ -30,6 +30,13 @@ ROOT = Path(__file__).resolve().parents[1]
 # The stages that run together, and the seconds that they get: 25 minutes, most of it for torch.compile.
 PHASES = {("build",): 240, ("test", "memcheck", "racecheck"): 300, ("bench",): 960}
 STAGES = [stage for phase in PHASES for stage in phase]
+
+# There is time for two runs with torch.compile. The third comes first, and leaves them what it does not use.
+BENCHES = {
+    "exact float32": ["--dtype=float32", "--no-tf32", "--no-compile"],
+    "TF32": ["--dtype=float32"],
+    "bfloat16": ["--dtype=bfloat16"],
+}
 
 EVERY_KERNEL = "tests/cuda/test_every_kernel.py"
 GRACE_SECONDS = 5
@@ -102,18 +109,9 @@ def steps_of(stage: str, options: argparse.Namespace) -> list[Step]:
         command = [*pytest, f"-n{min(max(cores // 2, 1), 8)}", "-rfEs", "tests/cuda", "tests/ops", "tests/nn"]
         return [Step(stage, command, shared_cores)]
     if stage == "bench":
-        command = [
-            sys.executable,
-            "-m",
-            "fastctr",
-            "bench",
-            f"--device={device}",
-            *shlex.split(options.bench),
-        ]
-        return [
-            Step(f"bench {dtype}", [*command, f"--dtype={dtype}"], shown=True)
-            for dtype in ("bfloat16", "float32")
-        ]
+        command = [sys.executable, "-m", "fastctr", "bench", f"--device={device}"]
+        chosen = shlex.split(options.bench)
+        return [Step(f"bench {name}", [*command, *own, *chosen], shown=True) for name, own in BENCHES.items()]
     sanitizer = [
         *("compute-sanitizer", "--tool", stage, "--error-exitcode", "99", "--print-limit", "20"),
         *("--target-processes", "all", "--kernel-name", "kns=fastctr", "--report-api-errors", "no"),
@@ -123,6 +121,14 @@ def steps_of(stage: str, options: argparse.Namespace) -> list[Step]:
     # Inside a block of torch's caching allocator, an overrun would be in bounds.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if stage == "memcheck" else {}
     return [Step(stage, [*command, EVERY_KERNEL], shared_cores | uncached)]
+
+
+def run_stage(steps: list[Step], limit: float) -> None:
+    """Each step gets an equal share of the time that those before it have left."""
+    for done, step in enumerate(steps):
+        step.run(limit / (len(steps) - done))
+        limit -= step.seconds
+        print(step.announcement(), flush=True)
 
 
 def summary(steps: list[Step], device: str) -> str:
@@ -168,17 +174,12 @@ def main() -> None:
     steps = [step for stage in plan.values() for step in stage]
     options.report.parent.mkdir(parents=True, exist_ok=True)
 
-    def run_stage(stage: str, limit: float) -> None:
-        for step in plan[stage]:
-            step.run(limit / len(plan[stage]))
-            print(step.announcement(), flush=True)
-
     allowed, start = 0.0, time.monotonic()
     for phase, seconds in PHASES.items():
         allowed += seconds * options.patience  # time that a phase does not use goes to the next
         limit = allowed - (time.monotonic() - start)
         with ThreadPoolExecutor() as pool:
-            for future in as_completed([pool.submit(run_stage, s, limit) for s in phase if s in plan]):
+            for future in as_completed([pool.submit(run_stage, plan[s], limit) for s in phase if s in plan]):
                 future.result()
                 sections = [step.section() for step in steps if step.log]
                 options.report.write_text("\n".join([summary(steps, options.device), *sections]))

@@ -53,7 +53,8 @@ def gain(case: Record, quantity: str, rival: str | None = None) -> float | None:
 
 def setting(machine: Record) -> str:
     threads = f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}"
-    where = [machine["isa"], threads] if machine["device"] == "cpu" else ["TF32 allowed"]
+    precision = "TF32 allowed" if machine.get("tf32", True) else "no TF32"
+    where = [machine["isa"], threads] if machine["device"] == "cpu" else [precision]
     where += ["graph replays"] if machine.get("graphs") else []
     return ", ".join([machine["processor"], *where, machine["dtype"], f"torch {machine['torch']}"])
 

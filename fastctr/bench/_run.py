@@ -25,6 +25,7 @@ class Settings:
     compile: bool
     rounds: int
     graphs: bool = False  # time replays of CUDA graphs
+    tf32: bool = False  # torch's settings allow it
 
 
 def contenders(row: Row) -> dict[str, Function]:
@@ -51,6 +52,7 @@ def describe_machine(settings: Settings) -> Record:
         "fastctr": __version__,
         "rounds": settings.rounds,
         "graphs": settings.graphs,
+        "tf32": settings.tf32,
         "bytes_per_second": copy_bandwidth(settings.device, settings.rounds),
         "flops_per_second": matrix_rate(settings.device, settings.dtype, settings.rounds),
     }
@@ -78,7 +80,7 @@ def run_case(case: Case, settings: Settings, machine: Record, progress: Callable
     """Checks the op and, if it is right, measures it and its rivals. One out of memory gets None."""
     row, device = case.row, settings.device
     progress("checking")
-    work = Workload(case, device, settings.dtype)
+    work = Workload(case, device, settings.dtype, settings.tf32)
     error, right = work.check(row.op)
     moved, flops = work.least_bytes(), row.flops(**case.config)
     record: dict[str, Any] = {

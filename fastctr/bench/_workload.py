@@ -59,8 +59,8 @@ def _distance(got: Tensor, exact: Tensor) -> float:
 class Workload:
     """A case's seeded arguments and incoming gradients. Every floating-point argument gets a gradient."""
 
-    def __init__(self, case: Case, device: torch.device, dtype: torch.dtype) -> None:
-        self.case, self.device, self.dtype = case, device, dtype
+    def __init__(self, case: Case, device: torch.device, dtype: torch.dtype, tf32: bool = False) -> None:
+        self.case, self.device, self.dtype, self.tf32 = case, device, dtype, tf32
         torch.manual_seed(0)
         drawn = case.row.inputs(**case.config)
         self.tensors = [_leaf(tensor, device, dtype) for tensor in _tensors(drawn.values())]
@@ -104,7 +104,7 @@ class Workload:
         return max(errors), right
 
     def _tolerance(self) -> float:
-        if self.dtype == torch.float32 and self.device.type == "cuda":
+        if self.dtype == torch.float32 and self.tf32:
             return 2 * torch.finfo(torch.float16).eps  # TF32 has float16's precision
         return torch.finfo(self.dtype).eps * (2 if self.dtype.itemsize == 2 else 100)
 

@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     switch = argparse.BooleanOptionalAction
     add("--compile", action=switch, help="add each rival under torch.compile (default: on CUDA)")
     add("--graphs", action=switch, help="time replays of CUDA graphs (default: on CUDA)")
+    add("--tf32", action=switch, help="let every contender use TF32 in float32 (default: on CUDA)")
     about = "multiply the built-in batches; repeat it to run several (default: 1, and on CUDA 8 and 32)"
     add("--batch-factor", type=int, action="append", metavar="N", help=about)
     add("--quick", action="store_true", help="one shape an op, and fewer turns")
@@ -110,20 +111,24 @@ def _settings(args: argparse.Namespace) -> Settings:
             raise ValueError(f"--threads must be at least 1, got {args.threads}")
         torch.set_num_threads(args.threads)
     on_cuda = args.device == "cuda"
-    if args.graphs and not on_cuda:
-        raise ValueError("--graphs needs --device cuda")
+    for name in ("graphs", "tf32"):
+        if getattr(args, name) and not on_cuda:
+            raise ValueError(f"--{name} needs --device cuda")
+    tf32 = on_cuda if args.tf32 is None else args.tf32
     if on_cuda:
         if not torch.cuda.is_available():
             raise ValueError(f"--device cuda: torch {torch.__version__} sees no GPU")
         if not build_info()["cuda"]:
             raise ValueError("--device cuda: this build of fastctr has no CUDA kernels")
-        torch.set_float32_matmul_precision("high")  # conv1d has TF32 by default, so every contender gets it
+        # By default conv1d has TF32 and matmul has not, which would set the contenders apart.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     return Settings(
         torch.device(args.device),
         getattr(torch, args.dtype),
         compile=on_cuda if args.compile is None else args.compile,
         rounds=3 if args.quick else 7,
         graphs=on_cuda if args.graphs is None else args.graphs,
+        tf32=tf32,
     )
 
 

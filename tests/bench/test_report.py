@@ -1,6 +1,6 @@
 import pytest
 
-from fastctr.bench._report import figure, text_case
+from fastctr.bench._report import figure, setting, text_case
 
 
 def result(forward, step, peak):
@@ -25,3 +25,9 @@ def test_the_text_derives_each_column():
 )
 def test_figure(value, text):
     assert figure(value) == text
+
+
+@pytest.mark.parametrize(("tf32", "words"), [(True, "TF32 allowed"), (False, "no TF32")])
+def test_a_gpus_setting_names_its_precision(tf32, words):
+    machine = {"processor": "GPU", "device": "cuda", "threads": 1, "dtype": "float32", "torch": "2.13"}
+    assert setting(machine | {"tf32": tf32}) == f"GPU, {words}, float32, torch 2.13"

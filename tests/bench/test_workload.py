@@ -49,6 +49,13 @@ def test_the_check_finds_a_fault(fault):
     assert not work.check(lambda **arguments: fault(row.op(**arguments)))[1]
 
 
+@pytest.mark.parametrize("tf32", [False, True])
+def test_the_check_allows_the_rounding_of_tf32_only_where_that_is_on(tf32):
+    row = TABLE["factorized_inner"]
+    work = Workload(small(row), CPU, torch.float32, tf32)
+    assert work.check(lambda **arguments: row.op(**arguments) * (1 + 2**-11))[1] is tf32
+
+
 def test_the_check_covers_a_second_result():
     row = TABLE["pairwise_attention"]
     work = Workload(small(row, batch=300, scale=True, return_weights=True), CPU, torch.float64)

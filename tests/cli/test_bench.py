@@ -10,6 +10,8 @@ import fastctr
 from fastctr.bench import _measure, _run
 from fastctr.bench._table import TABLE
 from fastctr.cli import _bench, main
+from fastctr.ops._precision import conv_tf32, matmul_tf32
+from tests.support.backend import allow_tf32
 
 TINY = ["--quick", "--batch", "6", "--fields", "4", "--dim", "3"]
 ALL_TINY = [*TINY, "--features", "12", "--rows", "20"]
@@ -143,18 +145,19 @@ def test_python_dash_m_passes_the_status_on():
 
 @pytest.mark.parametrize(
     ("options", "scales", "switched_on"),
-    [("", [8, 32], True), ("--no-compile --no-graphs --batch-factor 2", [2], False)],
+    [("", [8, 32], True), ("--no-compile --no-graphs --no-tf32 --batch-factor 2", [2], False)],
 )
 def test_cuda_has_defaults_of_its_own(monkeypatch, options, scales, switched_on):
     asked = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)
     monkeypatch.setattr(_bench, "build_info", lambda: {"cuda": True})
     monkeypatch.setattr(_bench, "_measure", lambda *given, show: asked.extend(given) or ({}, []))
-    assert main(["bench", "cin", "--quick", "--device", "cuda", *options.split()]) == 0
+    with allow_tf32(not switched_on):
+        assert main(["bench", "cin", "--quick", "--device", "cuda", *options.split()]) == 0
+        assert matmul_tf32() is conv_tf32() is switched_on
     cases, settings = asked
     assert [case.config["batch"] for case in cases] == [n * TABLE["cin"].configs[0]["batch"] for n in scales]
-    assert settings.compile is settings.graphs is switched_on
+    assert settings.compile is settings.graphs is settings.tf32 is switched_on
 
 
 def test_replays_are_timed_and_a_rival_that_cannot_be_captured_is_named(monkeypatch, capsys):
@@ -176,7 +179,11 @@ def test_replays_are_timed_and_a_rival_that_cannot_be_captured_is_named(monkeypa
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("--batch-factor 0", "--batch-factor must be at least 1"), ("--graphs", "needs --device cuda")],
+    [
+        ("--batch-factor 0", "--batch-factor must be at least 1"),
+        ("--graphs", "--graphs needs --device cuda"),
+        ("--tf32", "--tf32 needs --device cuda"),
+    ],
 )
 def test_bad_gpu_options_are_named(capsys, options, message):
     assert main(["bench", *options.split()]) != 0

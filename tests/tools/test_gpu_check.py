@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import pytest
 
-from tools.gpu_check import Step, steps_of
+from tools.gpu_check import Step, run_stage, steps_of
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (3, "failed with status 3")])
@@ -34,3 +34,19 @@ def test_the_benchmark_alone_prints_its_log(stage, shown):
     for step in steps_of(stage, Namespace(device="cuda", bench="--quick")):
         step.log = "a table"
         assert ("a table" in step.announcement()) is shown
+
+
+def test_the_benchmark_times_float32_with_and_without_tf32():
+    steps = steps_of("bench", Namespace(device="cuda", bench="--compile"))
+    assert ["--no-tf32" in step.command for step in steps if "--dtype=float32" in step.command] == [
+        True,
+        False,
+    ]
+    assert {step.command[-1] for step in steps} == {"--compile"}  # the last of two switches holds
+
+
+def test_a_quick_step_leaves_its_time_to_the_others(monkeypatch):
+    limits = []
+    monkeypatch.setattr(Step, "run", lambda step, limit: limits.append(limit))
+    run_stage([Step("step", [], seconds=seconds) for seconds in (10, 30, 0)], 90)
+    assert limits == [30, 40, 50]
