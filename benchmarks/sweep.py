@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
+from fastctr._catalog import CATALOG, Row
 from fastctr.bench._cases import Case
 from fastctr.bench._measure import Call, peak_memory, race
 from fastctr.bench._report import OURS
 from fastctr.bench._run import contenders
-from fastctr.bench._table import TABLE, Row
 from fastctr.bench._workload import Workload
 
 CPU = torch.device("cpu")
@@ -80,7 +80,7 @@ def summary(points: list[Point], mode: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("ops", nargs="*", metavar="OP", default=list(TABLE))
+    parser.add_argument("ops", nargs="*", metavar="OP", default=list(CATALOG))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the limits on a point's size")
     parser.add_argument("--json", type=Path, help="writes every point")
     args = parser.parse_args()
@@ -90,7 +90,7 @@ def main() -> None:
     everything: list[Point] = []
     for name in args.ops:
         grid = itertools.product(FIELDS, DIMS)
-        points = [point for fields, dim in grid for point in column(TABLE[name], fields, dim, args.scale)]
+        points = [point for fields, dim in grid for point in column(CATALOG[name], fields, dim, args.scale)]
         cells = f"`{name}`", len(points), summary(points, "step"), summary(points, "forward")
         print("|", " | ".join(map(str, cells)), "|", flush=True)
         everything += points

@@ -78,11 +78,11 @@ def test_only_the_stable_abi_of_torch_is_used():
 
 _ON_AN_OLD_PROCESSOR = """
 import torch, fastctr
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from torch.utils._pytree import tree_leaves
 
 for name, arguments in torch.load({path!r}):
-    results = tree_leaves(TABLE[name].op(**arguments))
+    results = tree_leaves(CATALOG[name].op(**arguments))
     torch.autograd.backward(results, results)
 print(fastctr.build_info()["usable_isas"], fastctr.build_info()["isa"])
 """

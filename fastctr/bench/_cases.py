@@ -1,4 +1,4 @@
-"""Which rows of the table to run, and at which configs: the table's own, or with the user's values."""
+"""Which rows of the catalog to run, and at which configs: the catalog's own, or with the user's values."""
 
 import inspect
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._table import TABLE, Config, Row
+from .._catalog import CATALOG, Config, Row
 
 _AXES = ("batch", "fields", "dim")
 
@@ -38,7 +38,7 @@ def _defaults(row: Row) -> Config:
 
 
 def known_values(row: Row) -> dict[str, list[Any]]:
-    """Each key that the op's configs may have, with the values that the table gives it."""
+    """Each key that the op's configs may have, with the values that the catalog gives it."""
     values: dict[str, list[Any]] = {}
     for config in (*row.configs, *row.options, _defaults(row)):
         for key, value in config.items():
@@ -51,7 +51,7 @@ def flag(key: str) -> str:
 
 
 def _parse(row: Row, key: str, text: str) -> Any:
-    """Reads a value of the kind that the table has under this key: a size, a list of sizes or a choice."""
+    """Reads a value of the kind that the catalog has under this key: a size, a list of sizes or a choice."""
     known = known_values(row)[key]
     many = isinstance(known[0], tuple | list)
     if many or type(known[0]) is int:
@@ -79,9 +79,9 @@ def select(
     """
     overrides = overrides or {}
     for name in names:
-        if name not in TABLE:
-            raise ValueError(f"there is no op {name!r}; the ops are {', '.join(TABLE)}")
-    rows = [TABLE[name] for name in dict.fromkeys(names or TABLE)]
+        if name not in CATALOG:
+            raise ValueError(f"there is no op {name!r}; the ops are {', '.join(CATALOG)}")
+    rows = [CATALOG[name] for name in dict.fromkeys(names or CATALOG)]
     for key in overrides:
         if not any(key in known_values(row) for row in rows):
             raise ValueError(f"{flag(key)} does not apply to {', '.join(row.name for row in rows)}")

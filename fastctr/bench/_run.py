@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from .. import __version__, build_info
+from .._catalog import Function, Row
 from ._cases import Case
 from ._measure import Call, as_graph, copy_bandwidth, matrix_rate, peak_memory, race, unless_out_of_memory
 from ._report import OURS, Record
-from ._table import Function, Row
 from ._workload import Workload
 
 

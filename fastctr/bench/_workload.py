@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._catalog import Function
 from ._cases import Case
-from ._table import Function
 
 _SLICE = 256  # samples that the reference takes at once, so that the check fits wherever the op does
 _KINK = 5e-3  # one ReLU input that rounds across zero moves a gradient by about 1e-3

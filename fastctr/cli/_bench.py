@@ -11,21 +11,21 @@ from types import ModuleType
 import torch
 
 from .. import build_info
+from .._catalog import CATALOG
 from ..bench import _report
 from ..bench._cases import Case, flag, known_values, select, spell
 from ..bench._measure import unless_out_of_memory, within_free_memory
 from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case
-from ..bench._table import TABLE
 
 # At the batches of the CPU, a GPU would mostly wait for Python.
 _SCALES = {"cpu": [1], "cuda": [8, 32]}
 
 
 def _config_keys() -> dict[str, dict[str, str]]:
-    """For each key of the table's configs, the ops that have it and a value that it has there."""
+    """For each key of the catalog's configs, the ops that have it and a value that it has there."""
     keys: dict[str, dict[str, str]] = {}
-    for row in TABLE.values():
+    for row in CATALOG.values():
         for key, values in known_values(row).items():
             keys.setdefault(key, {})[row.name] = spell(values[0])
     return keys
@@ -33,7 +33,7 @@ def _config_keys() -> dict[str, dict[str, str]]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("ops", nargs="*", metavar="OP", help=f"any of {', '.join(TABLE)} (default: all)")
+    add("ops", nargs="*", metavar="OP", help=f"any of {', '.join(CATALOG)} (default: all)")
     add("--device", default="cpu", choices=["cpu", "cuda"])
     add("--dtype", default="float32", choices=["float32", "float64", "bfloat16", "float16"])
     add("--threads", type=int, metavar="N", help="CPU threads (default: torch's)")
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "Each replaces that value in the built-in shapes. Repeat one to run several values."
     add = parser.add_argument_group("your own shapes", about).add_argument
     for key, examples in _config_keys().items():
-        ops = "every op" if len(examples) == len(TABLE) else ", ".join(examples)
+        ops = "every op" if len(examples) == len(CATALOG) else ", ".join(examples)
         example = next(iter(examples.values()))
         add(
             flag(key),

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from fastctr._catalog import CATALOG, Row
 from fastctr.bench._cases import Case
 from fastctr.bench._run import contenders
-from fastctr.bench._table import TABLE, Row
 from fastctr.bench._workload import Workload
 
 CPU = torch.device("cpu")
@@ -17,7 +17,7 @@ def small(row, batch=5, **options):
     return Case(row, sizes | {"batch": batch} | options)
 
 
-@pytest.mark.parametrize("row", TABLE.values(), ids=TABLE)
+@pytest.mark.parametrize("row", CATALOG.values(), ids=CATALOG)
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
 def test_every_contender_computes_the_op(row, dtype):
     for options in row.options:
@@ -43,7 +43,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
 def test_the_check_finds_a_fault(fault):
-    row = TABLE["outer_projection"]
+    row = CATALOG["outer_projection"]
     work = Workload(small(row, batch=600), CPU, torch.float32)  # the reference takes it in slices
     assert work.check(row.op)[1]
     assert not work.check(lambda **arguments: fault(row.op(**arguments)))[1]
@@ -51,13 +51,13 @@ def test_the_check_finds_a_fault(fault):
 
 @pytest.mark.parametrize("tf32", [False, True])
 def test_the_check_allows_the_rounding_of_tf32_only_where_that_is_on(tf32):
-    row = TABLE["factorized_inner"]
+    row = CATALOG["factorized_inner"]
     work = Workload(small(row), CPU, torch.float32, tf32)
     assert work.check(lambda **arguments: row.op(**arguments) * (1 + 2**-11))[1] is tf32
 
 
 def test_the_check_covers_a_second_result():
-    row = TABLE["pairwise_attention"]
+    row = CATALOG["pairwise_attention"]
     work = Workload(small(row, batch=300, scale=True, return_weights=True), CPU, torch.float64)
 
     def faulty(**arguments):

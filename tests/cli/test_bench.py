@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fastctr
+from fastctr._catalog import CATALOG
 from fastctr.bench import _measure, _run
-from fastctr.bench._table import TABLE
 from fastctr.cli import _bench, main
 from fastctr.ops._precision import conv_tf32, matmul_tf32
 from tests.support.backend import allow_tf32
@@ -31,22 +31,22 @@ def test_every_op_is_checked_measured_and_shown_again_from_its_json(tmp_path, ca
     assert main(["bench", *ALL_TINY, "--threads", "1", "--json", str(saved)]) == 0
     text, progress = capsys.readouterr()
     assert max(map(len, text.splitlines())) <= 100
-    assert f"[{len(TABLE)}/{len(TABLE)}]" in progress
+    assert f"[{len(CATALOG)}/{len(CATALOG)}]" in progress
 
     report = json.loads(saved.read_text())
     assert report["machine"]["threads"] == 1
-    assert [case["op"] for case in report["cases"]] == list(TABLE)
+    assert [case["op"] for case in report["cases"]] == list(CATALOG)
     for case in report["cases"]:
         assert case["right"]
         assert case["config"]["batch"] == 6
-        assert list(case["contenders"]) == ["fastctr", "usual", *["tuned"] * bool(TABLE[case["op"]].tuned)]
+        assert list(case["contenders"]) == ["fastctr", "usual", *["tuned"] * bool(CATALOG[case["op"]].tuned)]
         assert all(value > 0 for result in case["contenders"].values() for value in result.values())
 
     assert main(["bench", "--load", str(saved)]) == 0
     assert capsys.readouterr().out == text
     assert main(["bench", "--load", str(saved), "--markdown"]) == 0
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
-    assert len(rows) == 2 + len(TABLE)
+    assert len(rows) == 2 + len(CATALOG)
     assert len({row.count("|") for row in rows}) == 1
 
 
@@ -76,7 +76,7 @@ def test_compile_adds_each_rival_and_never_the_op(monkeypatch, capsys):
     compiled = []
     monkeypatch.setattr(torch, "compile", lambda function, dynamic: compiled.append(function) or function)
     assert main(["bench", "pairwise_inner", *TINY, "--compile"]) == 0
-    assert compiled == [TABLE["pairwise_inner"].usual, TABLE["pairwise_inner"].tuned]
+    assert compiled == [CATALOG["pairwise_inner"].usual, CATALOG["pairwise_inner"].tuned]
     assert "compiled tuned" in capsys.readouterr().out
 
 
@@ -90,8 +90,8 @@ def test_a_wrong_op_fails_and_is_not_timed(monkeypatch, capsys):
 
 
 def test_a_rival_out_of_memory_is_reported(monkeypatch, capsys):
-    greedy = dataclasses.replace(TABLE["pairwise_inner"], usual=lambda x, diagonal: torch.empty(2**55))
-    monkeypatch.setitem(TABLE, "pairwise_inner", greedy)
+    greedy = dataclasses.replace(CATALOG["pairwise_inner"], usual=lambda x, diagonal: torch.empty(2**55))
+    monkeypatch.setitem(CATALOG, "pairwise_inner", greedy)
     assert main(["bench", "pairwise_inner", *TINY]) == 0
     lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line.startswith("  ")}
     assert "out of memory" in lines["usual"]
@@ -156,7 +156,9 @@ def test_cuda_has_defaults_of_its_own(monkeypatch, options, scales, switched_on)
         assert main(["bench", "cin", "--quick", "--device", "cuda", *options.split()]) == 0
         assert matmul_tf32() is conv_tf32() is switched_on
     cases, settings = asked
-    assert [case.config["batch"] for case in cases] == [n * TABLE["cin"].configs[0]["batch"] for n in scales]
+    assert [case.config["batch"] for case in cases] == [
+        n * CATALOG["cin"].configs[0]["batch"] for n in scales
+    ]
     assert settings.compile is settings.graphs is settings.tf32 is switched_on
 
 
@@ -164,7 +166,7 @@ def test_replays_are_timed_and_a_rival_that_cannot_be_captured_is_named(monkeypa
     replayed = []
 
     def as_graph(call):
-        return (lambda: replayed.append(call)) if TABLE["cross"].op in (call.func, *call.args) else None
+        return (lambda: replayed.append(call)) if CATALOG["cross"].op in (call.func, *call.args) else None
 
     monkeypatch.setattr(_run, "as_graph", as_graph)
     settings = _run.Settings(torch.device("cpu"), torch.float32, compile=False, rounds=1, graphs=True)

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fastctr
 from fastctr import ops, reference
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from fastctr.ops import _first_call
 from tests.support.accuracy import assert_agree
 from tests.support.backend import allow_tf32
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings("error:fastctr")
 @pytest.fixture(autouse=True)
 def checks(monkeypatch, backend):
     """The dtype of each check that has been made."""
-    as_on_an_untested_gpu(monkeypatch, backend, TABLE)
+    as_on_an_untested_gpu(monkeypatch, backend, CATALOG)
     made, find_fault = [], _first_call.find_fault
     monkeypatch.setattr(_first_call, "find_fault", lambda *args: made.append(args[-1]) or find_fault(*args))
     torch.compiler.reset()
@@ -77,7 +77,7 @@ def runs_kernel(function, *args):
 
 @pytest.mark.kernel
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("row", ROWS, ids=TABLE)
+@pytest.mark.parametrize("row", ROWS, ids=CATALOG)
 def test_sound_kernels_pass_once_with_room_to_spare(monkeypatch, checks, row, dtype, device):
     """A GPU sums in another order, which must not raise a false alarm."""
     monkeypatch.setitem(_first_call.TOLERANCES, dtype, _first_call.TOLERANCES[dtype] / 4)
@@ -93,7 +93,7 @@ def test_sound_kernels_pass_once_with_room_to_spare(monkeypatch, checks, row, dt
 @pytest.mark.parametrize("name", ["pairwise_inner", "cin", "outer_projection"])
 def test_a_fault_in_the_emulated_tensor_cores_is_caught(emulator, name, dtype):
     """In float32 too while TF32 is off, since it may be turned on later. float64 never uses them."""
-    row = TABLE[name]
+    row = CATALOG[name]
     case = draw(row, configure(row, FEW), dtype)
     with emulator.emulate("sm_80"), broken_tensor_cores(emulator), allow_tf32(False):
         with pytest.warns(UserWarning, match=f"{name} kernels differ from the reference in {dtype}"):
@@ -105,7 +105,7 @@ def test_a_fault_in_the_emulated_tensor_cores_is_caught(emulator, name, dtype):
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
-@pytest.mark.parametrize("row", ROWS, ids=TABLE)
+@pytest.mark.parametrize("row", ROWS, ids=CATALOG)
 def test_a_fault_in_either_direction_warns_once_and_leaves_the_reference(monkeypatch, row, direction, device):
     plant(monkeypatch, row.name, direction, lambda tensor: tensor.roll(1, 0))
     case = draw(row, configure(row, FEW), device=device)

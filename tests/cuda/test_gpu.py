@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from tests.support import shapes
 from tests.support.accuracy import Judge, assert_same_bits, check_kernels, draw_for
 from tests.support.backend import deterministic
@@ -74,7 +74,7 @@ def test_graph_capture(backend, row, config, dtype):
 @pytest.mark.parametrize("rows", [99, 5000])
 def test_graph_capture_of_a_sparse_gradient(backend, rows, split, dtype):
     """The two cases differ in how many distinct ids they have."""
-    row = TABLE["field_aware_inner"]
+    row = CATALOG["field_aware_inner"]
     config = shapes.configure(row, MANY | {"rows": rows, "split": split})
     cases = [draw_for(backend, row, config, dtype) for _ in range(2)]
     cases[1].inputs["ids"] //= 2

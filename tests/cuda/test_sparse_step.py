@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fastctr import Field, models, ops, use_reference
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from fastctr.models import _rows
 from fastctr.training import LazyAdam
 from tests.support.accuracy import assert_same_bits, draw_for
@@ -21,7 +21,7 @@ from tests.support.backend import Backend, deterministic
 from tests.support.gpu import as_on_a_tested_gpu
 from tests.support.shapes import FEW, MANY, configure
 
-ROW = TABLE["field_aware_inner"]
+ROW = CATALOG["field_aware_inner"]
 SPARSE = partial(ops.field_aware_inner, sparse=True)
 FIELDS = [Field("a", 7), Field("b", 300), Field("c", 40, slots=3), Field("d", 2)]
 

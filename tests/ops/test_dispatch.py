@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fastctr
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from fastctr.ops import _devices
 from tests.support.accuracy import assert_agree, assert_same_bits
 from tests.support.backend import allow_tf32, deterministic
@@ -24,11 +24,11 @@ each_route = pytest.mark.parametrize(
 )
 
 
-def test_the_table_has_every_op():
-    assert set(TABLE) == set(fastctr.ops.__all__) == set(fastctr.reference.__all__)
+def test_the_catalog_has_every_op():
+    assert set(CATALOG) == set(fastctr.ops.__all__) == set(fastctr.reference.__all__)
 
 
-@pytest.mark.parametrize("row", ROWS, ids=TABLE)
+@pytest.mark.parametrize("row", ROWS, ids=CATALOG)
 def test_op_and_reference_have_one_signature(row):
     assert inspect.signature(row.op) == inspect.signature(row.reference)
 

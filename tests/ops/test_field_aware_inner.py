@@ -9,14 +9,14 @@ import torch
 
 import fastctr
 from fastctr import ops, reference
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from tests.support.accuracy import assert_agree, assert_same_bits, check_kernels, draw_for
 from tests.support.backend import deterministic
 from tests.support.case import draw
 from tests.support.probes import kernels_called, peak_bytes
 from tests.support.shapes import FEW, MANY, configure
 
-ROW = TABLE["field_aware_inner"]
+ROW = CATALOG["field_aware_inner"]
 KERNELS = {"field_aware_inner", "field_aware_inner_backward"}
 SPARSE = partial(ops.field_aware_inner, sparse=True)
 GENERAL = {"values": True, "mixed": True}

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from tests.support.backend import use_threads
 from tests.support.case import named_tensors
 from tests.support.probes import peak_bytes
@@ -31,7 +31,7 @@ def peak_and_returned(function, row, config, device):
     return peak, sum(tensor.numel() * tensor.element_size() for tensor in returned)
 
 
-@pytest.mark.parametrize("row", ROWS, ids=TABLE)
+@pytest.mark.parametrize("row", ROWS, ids=CATALOG)
 def test_scratch_stays_under_100_mb(device, row):
     """At these shapes B x P x D floats take 194 MB, and B x K x F x D take 164 MB."""
     config = row.configs[0]
@@ -43,13 +43,13 @@ def test_scratch_stays_under_100_mb(device, row):
 
 @pytest.mark.parametrize("activation", [None, "relu"])
 def test_cin_at_criteo_size_stays_under_250_mb(device, activation):
-    row = TABLE["cin"]
+    row = CATALOG["cin"]
     config = {"batch": 4096, "fields": 39, "dim": 16, "layers": (128, 128), "activation": activation}
     assert peak_and_returned(row.op, row, config, device)[0] < 250 * MB
 
 
 def test_the_measure_sees_the_products_of_the_reference(device):
-    row = TABLE["cin_layer"]
+    row = CATALOG["cin_layer"]
     peak, returned = peak_and_returned(row.reference, row, row.configs[0] | {"width": 1}, device)
     assert peak - returned > 160 * MB
 
@@ -64,5 +64,5 @@ def test_the_measure_sees_the_products_of_the_reference(device):
 )
 def test_cpu_scratch_stays_under_100_mb_for_a_vast_embedding(name, config):
     with use_threads(2):
-        peak, returned = peak_and_returned(TABLE[name].op, TABLE[name], config, torch.device("cpu"))
+        peak, returned = peak_and_returned(CATALOG[name].op, CATALOG[name], config, torch.device("cpu"))
     assert peak - returned < 100e6

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from fastctr import ops
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from tests.support.accuracy import assert_agree, draw_for
 from tests.support.case import draw
 from tests.support.probes import kernels_called
 from tests.support.shapes import FEW, MANY, configure
 
-ROW = TABLE["pairwise_attention"]
+ROW = CATALOG["pairwise_attention"]
 SEVERAL_SLABS = {"batch": 3, "fields": 39, "dim": 5}
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fastctr.bench._table import TABLE
+from fastctr._catalog import CATALOG
 from tests.support import shapes
 from tests.support.accuracy import (
     Judge,
@@ -28,12 +28,12 @@ pytestmark = pytest.mark.kernel
 SPLIT = {"batch": 613, "fields": 23, "dim": 20, "maps": 12, "width": 20, "layers": (12, 10), "rows": 999}
 
 
-@each_shape(lambda row: shapes.EDGES + shapes.OWN_EDGES.get(row.name, []))
+@each_shape(lambda row: [*shapes.EDGES, *row.edges])
 def test_edge_shapes(backend, row, config, dtype):
     check_shape(backend, row, config, dtype)
 
 
-@each_shape(lambda row: shapes.LONG_SUMS + shapes.OWN_LONG_SUMS.get(row.name, []), [torch.float32])
+@each_shape(lambda row: [*shapes.LONG_SUMS, *row.long_sums], [torch.float32])
 def test_long_sums(backend, row, config, dtype):
     check_shape(backend, row, config, dtype)
 
@@ -57,7 +57,7 @@ def test_cin_layer_of_x_with_itself(backend, sizes, dtype):
     def symmetric(layer):
         return lambda x, weight, bias: layer(x, x, weight, bias)
 
-    row = TABLE["cin_layer"]
+    row = CATALOG["cin_layer"]
     config = shapes.configure(row, sizes | {"maps": sizes["fields"], "width": 17})
     case = draw_for(backend, row, config, dtype)
     del case.template["hidden"], case.inputs["hidden"]
@@ -68,14 +68,14 @@ def test_cin_layer_of_x_with_itself(backend, sizes, dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_cin_layer_on_the_middle_tile_of_maps(backend, dtype):
     """On a GPU each dtype has its own kernels for 33 to 64 maps, and the edge shapes only sample dtypes."""
-    row = TABLE["cin_layer"]
+    row = CATALOG["cin_layer"]
     config = shapes.configure(row, {"batch": 9, "dim": 8, "width": 50})
     check_kernels(backend, draw_enough(backend, row, config, dtype))
 
 
 def test_bi_interaction_does_not_cancel(backend):
     """Half of (sum^2 - sum of squares) has no digit left when one field dwarfs the others."""
-    row = TABLE["bi_interaction"]
+    row = CATALOG["bi_interaction"]
     case = draw_for(backend, row, shapes.configure(row, MANY), torch.float32)
     case.inputs["x"][:, 2] *= 1e5
     judge = Judge(case)
@@ -90,7 +90,7 @@ def test_bi_interaction_gives_a_dominant_field_its_gradient(device, fields):
     """The sum of the fields less one of them has no digit left when that one dwarfs the others."""
     x = torch.ones(3, fields, 8, device=device)
     x[:, 1] = 1e9
-    (grad,) = torch.autograd.grad(TABLE["bi_interaction"].op(x.requires_grad_()).sum(), x)
+    (grad,) = torch.autograd.grad(CATALOG["bi_interaction"].op(x.requires_grad_()).sum(), x)
     assert grad[:, 1].eq(fields - 1).all()
 
 
@@ -105,7 +105,7 @@ def test_bi_interaction_gives_a_dominant_field_its_gradient(device, fields):
 )
 def test_sums_of_equal_terms(backend, name, config):
     """They all round the same way. The gradient of a mean is made of them."""
-    case = draw_for(backend, TABLE[name], config, torch.float32)
+    case = draw_for(backend, CATALOG[name], config, torch.float32)
     constant = {*case.grads, "x"} if name == "bi_interaction" else set(case.grads)
     check_kernels(backend, [case.map(lambda key, t: torch.full_like(t, 0.1) if key in constant else t)])
 
@@ -113,7 +113,7 @@ def test_sums_of_equal_terms(backend, name, config):
 def test_factorized_inner_sums_before_it_squares(device):
     """Squaring first would give 30."""
     x, theta = torch.tensor([[[1.0, 2], [3, 4]]], device=device), torch.tensor([[1.0, -1]], device=device)
-    row = TABLE["factorized_inner"]
+    row = CATALOG["factorized_inner"]
     assert row.op(x, theta).tolist() == row.reference(x, theta).tolist() == [[8]]
 
 
@@ -130,7 +130,7 @@ def test_every_subset_of_wanted_gradients(backend, row, config):
     [("graph_propagate", {"batch": 9, "fields": 3, "dim": 105}), ("outer_projection", MANY | {"batch": 131})],
 )
 def test_wanted_gradients_on_the_other_routes(backend, name, sizes):
-    test_every_subset_of_wanted_gradients(backend, TABLE[name], shapes.configure(TABLE[name], sizes))
+    test_every_subset_of_wanted_gradients(backend, CATALOG[name], shapes.configure(CATALOG[name], sizes))
 
 
 def _check_subsets(backend, row, cases):

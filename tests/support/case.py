@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from fastctr.bench._table import Row
+from fastctr._catalog import Row
 
 # How far a ReLU input stays from zero, as a share of its usual size, so that rounding cannot change its sign.
 _KINK_MARGIN = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 8e-3, torch.bfloat16: 2e-2}
