@@ -20,14 +20,14 @@ class Case:
     def shape(self) -> str:
         """The config in short, as in `512x39x16 layers=128,128`."""
         axes = "x".join(str(self.config[key]) for key in _AXES if key in self.config)
-        rest = (f"{key}={spell(value)}" for key, value in self.config.items() if key not in _AXES)
+        rest = (f"{key}={as_typed(value)}" for key, value in self.config.items() if key not in _AXES)
         return " ".join([axes, *rest])
 
     def __str__(self) -> str:
         return f"{self.row.name} {self.shape}"
 
 
-def spell(value: Any) -> str:
+def as_typed(value: Any) -> str:
     """A config's value as it is typed on the command line."""
     return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower()
 
@@ -60,7 +60,7 @@ def _parse(row: Row, key: str, text: str) -> Any:
             return tuple(map(int, parts)) if many else int(text)
         expected = "positive integers separated by commas" if many else "a positive integer"
     else:
-        choices = {spell(value): value for value in known}
+        choices = {as_typed(value): value for value in known}
         if text.lower() in choices:
             return choices[text.lower()]
         expected = " or ".join(choices)

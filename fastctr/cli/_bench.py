@@ -13,7 +13,7 @@ import torch
 from .. import build_info
 from .._catalog import CATALOG
 from ..bench import _report
-from ..bench._cases import Case, flag, known_values, select, spell
+from ..bench._cases import Case, flag, known_values, select, as_typed
 from ..bench._measure import unless_out_of_memory, within_free_memory
 from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case
@@ -27,7 +27,7 @@ def _config_keys() -> dict[str, dict[str, str]]:
     keys: dict[str, dict[str, str]] = {}
     for row in CATALOG.values():
         for key, values in known_values(row).items():
-            keys.setdefault(key, {})[row.name] = spell(values[0])
+            keys.setdefault(key, {})[row.name] = as_typed(values[0])
     return keys
 
 

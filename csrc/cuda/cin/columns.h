@@ -63,7 +63,7 @@ struct Spot {
 
 // Rows [top, top + count) of a tensor. In shared memory they start at line 0, and zeros follow up to
 // `padded`.
-struct Rows {
+struct RowRange {
   int top, count, padded;
 };
 
@@ -78,7 +78,7 @@ class WarpColumns {
   }
 
   // Starts to copy, with zeros in the columns that the tile lacks. The caller commits and waits.
-  FASTCTR_DEVICE void fetch(T* lines, int stride, Input source, Rows rows) const {
+  FASTCTR_DEVICE void fetch(T* lines, int stride, Input source, RowRange rows) const {
     const auto visit = [&]<class Here>(Here spot) {
       if constexpr (!Here::kDown && Here::kRun * sizeof(T) >= 4) {
         __pipeline_memcpy_async(lines + spot.row * stride + spot.column, spot.in(source),
@@ -98,7 +98,8 @@ class WarpColumns {
 
   // Writes from lines of T or of float, or adds.
   template <class Held>
-  FASTCTR_DEVICE void write(Output target, const Held* lines, int stride, Rows rows, bool add = false) const {
+  FASTCTR_DEVICE void write(Output target, const Held* lines, int stride, RowRange rows,
+                            bool add = false) const {
     if constexpr (std::is_same_v<Held, T>) {
       const auto copy = [&](auto spot) { store_global(spot.in(target), spot.get(lines, stride)); };
       if (!add) return walk({rows.top, rows.count, 0}, address_bits(target), copy, [](auto) {});
@@ -123,7 +124,7 @@ class WarpColumns {
 
   // Takes the longest runs that the tensors allow.
   template <class Visit, class Blank>
-  FASTCTR_DEVICE void walk(Rows rows, unsigned bits, Visit visit, Blank blank) const {
+  FASTCTR_DEVICE void walk(RowRange rows, unsigned bits, Visit visit, Blank blank) const {
     constexpr int kWide = kWidest<T>;
     if ((bits | dim_) % kWide == 0) return walk<kWide, false>(rows, visit, blank);
     if ((bits | dim_) % 2 == 0) return walk<2, false>(rows, visit, blank);
@@ -133,7 +134,7 @@ class WarpColumns {
 
   // A lane keeps to its columns, so it divides by D only once. `Down` has two lanes share a sector.
   template <int Run, bool Down, class Visit, class Blank>
-  FASTCTR_DEVICE void walk(Rows rows, Visit visit, Blank blank) const {
+  FASTCTR_DEVICE void walk(RowRange rows, Visit visit, Blank blank) const {
     constexpr int kAcross = Down ? 16 : Width / Run, kHigh = Down ? Run : 1, kWide = Down ? 1 : Run;
     constexpr int kStep = kLanes / kAcross * kHigh;
 #pragma unroll 1

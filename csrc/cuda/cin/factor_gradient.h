@@ -66,7 +66,7 @@ struct CinFactorGradient {
   }
 
  private:
-  FASTCTR_DEVICE Rows slab_at(int top) const { return {top, min(kSlab, terms.in_maps - top), kSlab}; }
+  FASTCTR_DEVICE RowRange slab_at(int top) const { return {top, min(kSlab, terms.in_maps - top), kSlab}; }
 
   // G = grad_maps + grad_pooled, where the maps are positive. A lane takes two columns of every other row.
   FASTCTR_DEVICE void pack_gradient(T* grad, const Columns& columns, int64_t tile) const {
@@ -78,7 +78,7 @@ struct CinFactorGradient {
       *maps = shared<Shared>().incoming[1] + 32 * warp_id();
 #pragma unroll 1
     for (int top = 0; top < map_tiles * Maps; top += kSlab) {
-      const Rows rows{top, at_most(kSlab, call.out_maps - top), kSlab};
+      const RowRange rows{top, at_most(kSlab, call.out_maps - top), kSlab};
 #pragma unroll 1
       for (int part = 0; part < 2; ++part) {
         const Input source = part ? call.maps : call.grad_maps;
@@ -151,7 +151,7 @@ struct CinFactorGradient {
     Fragment<T> gradient[2][kDeep];
 #pragma unroll 1
     for (int k = 0; k < terms.in_maps; k += Patch::kHigh) {
-      const Rows slab_rows = slab_at(k & -kSlab);
+      const RowRange slab_rows = slab_at(k & -kSlab);
       if (k > 0 && k % kSlab == 0 && call.hidden) {
         columns.fetch(slab, kStride, call.hidden, slab_rows);
         __pipeline_commit();

@@ -41,7 +41,7 @@ struct CinMaps {
     WarpSums sums;
     accumulate(sums, columns, map_tile);
 
-    const Rows rows{int(map_tile) * Maps, at_most(Maps, call.out_maps - map_tile * Maps), 0};
+    const RowRange rows{int(map_tile) * Maps, at_most(Maps, call.out_maps - map_tile * Maps), 0};
     T* out = &shared<T>();
     __syncthreads();
     stage(out, sums, rows);
@@ -65,7 +65,7 @@ struct CinMaps {
     for (int k = 0; k < terms.in_maps; k += Patch::kHigh) {
       if (k == 0 || (k % kSlab == 0 && !terms.symmetric)) {
         if (k > 0) __syncthreads();
-        const Rows rows{k, min(kSlab, terms.in_maps - k), kSlab};
+        const RowRange rows{k, min(kSlab, terms.in_maps - k), kSlab};
         if (!terms.symmetric) columns.fetch(memory.slab + 32 * warp_id(), kStride, call.hidden, rows);
         __pipeline_commit();
         __pipeline_wait_prior(0);
@@ -109,7 +109,7 @@ struct CinMaps {
     }
   }
 
-  FASTCTR_DEVICE void stage(T* out, const WarpSums& sums, Rows rows) const {
+  FASTCTR_DEVICE void stage(T* out, const WarpSums& sums, RowRange rows) const {
     const int first = first_fragment() * kFragment + 2 * quad_lane();
     const auto row_of = [&](int e) { return first + e / 2 * kSquare + e % 2; };
     Fetched<T> biases[4 * kMapFragments];
@@ -137,7 +137,7 @@ struct CinMaps {
 
   // A warp takes eight maps of four samples at a time, which lie in different banks.
   template <int Run>
-  FASTCTR_DEVICE void pool(const T* out, int64_t tile, Rows rows) const {
+  FASTCTR_DEVICE void pool(const T* out, int64_t tile, RowRange rows) const {
     const int samples = at_most(tiles.samples, call.batch - tile * tiles.samples);
 #pragma unroll 1
     for (int s = lane_id() / 8; s < samples; s += 4) {

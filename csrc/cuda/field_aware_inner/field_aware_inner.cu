@@ -119,7 +119,7 @@ struct ValueGradients {
   FASTCTR_DEVICE void operator()() const {
     groups.write_sums<T>(
         grad_values, [&](Real(&sums)[kInFlight], const int64_t (&b)[kInFlight], int64_t slot) {
-          const Table& table = lookup.table;
+          const TableColumns& table = lookup.table;
           const int i = lookup.field(static_cast<int>(slot));
           const T* for_i = table.column<T>(i);
 #pragma unroll 1
@@ -160,7 +160,7 @@ struct SumLookups {
   Lookup lookup;
   Links links;
   Segments<Real> segments;
-  Table gradient;
+  TableColumns gradient;
   const int64_t* order;
   Input grad;
 
@@ -204,7 +204,7 @@ struct SumLookups {
 
 // Finishes the rows that the later lists sum.
 struct ToTable {
-  Table gradient;
+  TableColumns gradient;
   DType dtype;
 
   template <class Real>
@@ -218,7 +218,7 @@ struct ToTable {
 
 template <class T, int Run>
 void sum_table_gradient(const FieldAwareInnerBackward& call, const Lookup& lookup, const Links& links,
-                        const Table& gradient, Runtime& runtime) {
+                        const TableColumns& gradient, Runtime& runtime) {
   const auto segments =
       Segments<RealOf<T>>::first(call.targets, call.batch * call.slots, call.fields * call.dim, Run, runtime);
   const auto start = [&](const auto& kernel) { launch(kernel, segments.blocks(Run), runtime); };
@@ -277,7 +277,8 @@ void run(const FieldAwareInnerBackward& call, Runtime& runtime) {
   using namespace gpu;
   Uploads uploads;
   Lookup lookup(call, uploads);
-  Table gradient{call.grad_columns ? call.grad_columns[0] : nullptr, nullptr, call.dim, call.grad_row_stride};
+  TableColumns gradient{call.grad_columns ? call.grad_columns[0] : nullptr, nullptr, call.dim,
+                        call.grad_row_stride};
   if (call.grad_columns && !call.packed) uploads.add(gradient.columns, call.grad_columns, call.fields);
   if (call.slots > call.fields) {
     std::vector<int64_t> field_of;

@@ -9,7 +9,7 @@ namespace fastctr::gpu {
 constexpr int kInFlight = 4;  // samples, or lookups, whose loads a thread issues together
 
 // The columns of a table, or of its gradient.
-struct Table {
+struct TableColumns {
   const void* packed;
   const int64_t* columns = nullptr;  // [F] addresses, if not packed
   int64_t dim, row_stride;
@@ -24,7 +24,7 @@ struct Table {
 struct Lookup {
   int64_t batch, fields, slots;
   Input ids, values;
-  Table table;
+  TableColumns table;
   BySlots by_slots;
   const int64_t* starts = nullptr;    // [F+1], unless each field has one slot
   const int64_t* field_of = nullptr;  // [S], likewise, and only in the backward

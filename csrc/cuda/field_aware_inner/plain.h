@@ -113,7 +113,7 @@ struct SumPlainLookups {
   PlainLookup<T> lookup;
   BySlots by_slots;
   Segments<float> segments;
-  Table gradient;
+  TableColumns gradient;
   const int64_t* order;
   Input grad;
 
