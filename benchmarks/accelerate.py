@@ -22,12 +22,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import fastctr
 from benchmarks._steps import compare, training_step
+from benchmarks.peer_models import EXAMPLES, Example, Size
+from benchmarks.peers import MissingZoo
 from fastctr.bench._measure import Call, race
 from fastctr.bench._report import Record, figure, ratio, setting
 from fastctr.bench._run import _processor
 from fastctr.integrations._accelerate import swap_of
-from tests.integrations.examples import EXAMPLES, Example, Size
-from tests.integrations.peers import MissingZoo
 
 CPU = torch.device("cpu")
 RESULTS = Path(__file__).parent / "results" / "accelerate.json"

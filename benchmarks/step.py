@@ -16,9 +16,9 @@ from torch.nn import functional
 import fastctr
 from fastctr.bench._measure import Call, race
 from fastctr.training import LazyAdam
-from tests.integrations.peers import load
 
 from ._steps import compare, training_step
+from .peers import load
 
 BATCH, FIELDS = 1024, 39
 LATENCY_BATCHES = (1, 64, 1024)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.peers import MissingPeer, load
 from fastctr.cli import main
-from tests.integrations.peers import MissingPeer, load
 
 pytestmark = pytest.mark.cpu_only
 

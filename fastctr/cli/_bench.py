@@ -13,7 +13,7 @@ import torch
 from .. import build_info
 from .._catalog import CATALOG
 from ..bench import _report
-from ..bench._cases import Case, flag, known_values, select, as_typed
+from ..bench._cases import Case, as_typed, flag, known_values, select
 from ..bench._measure import unless_out_of_memory, within_free_memory
 from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case

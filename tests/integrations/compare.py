@@ -4,9 +4,8 @@ import torch
 from torch.testing import assert_close
 
 import fastctr
+from benchmarks.peer_models import EXAMPLES, Size
 from fastctr.integrations._accelerate import swap_of
-
-from .examples import EXAMPLES, Size
 
 SMALL = Size()
 

@@ -4,9 +4,8 @@ import socket
 import pytest
 import torch
 
+from benchmarks.peers import MissingPeer, MissingZoo
 from fastctr.integrations import _tiny
-
-from .peers import MissingPeer, MissingZoo
 
 
 @pytest.hookimpl(wrapper=True)

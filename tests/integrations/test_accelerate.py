@@ -15,13 +15,13 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
 
 import fastctr
+from benchmarks import peer_models, peers
+from benchmarks.peers import load
 from fastctr.integrations._fingerprint import fingerprint
 from fastctr.ops import _devices
 from tests.support.probes import run_python
 
-from . import examples, peers
 from .compare import SMALL, assert_same, build, functions_run, output, runs_ours, swapped, twins
-from .peers import load
 
 
 def left_alone(model, reason):
@@ -33,7 +33,7 @@ def left_alone(model, reason):
 def test_the_log_names_what_was_swapped_and_what_was_left(caplog):
     names = {"a": "torchfm FFM", "b": "FuxiCTR CrossNet"}
     model = nn.ModuleDict({key: build(name).model for key, name in names.items()})
-    model["c"] = examples.torchfm("FNFM", SMALL).model
+    model["c"] = peer_models.torchfm("FNFM", SMALL).model
     with caplog.at_level(logging.INFO, "fastctr"):
         fastctr.restore(fastctr.accelerate(model))
     assert caplog.messages == [
@@ -57,7 +57,7 @@ def test_a_second_call_says_nothing(caplog):
 def test_nothing_to_swap_warns():
     assert left_alone(nn.Linear(2, 2), "in Linear$")
     assert left_alone(fastctr.models.AFM([3, 4]), "in AFM$")  # FuxiCTR's zoo has a model of this name
-    assert left_alone(examples.deepctr("DCN", SMALL, cross_parameterization="matrix").model, "matrix")
+    assert left_alone(peer_models.deepctr("DCN", SMALL, cross_parameterization="matrix").model, "matrix")
     assert left_alone(load("torchfm.layer").CrossNetwork(4, 0), "no layers")
 
 

@@ -5,11 +5,11 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import fastctr
+from benchmarks.peer_models import EXAMPLES
+from benchmarks.peers import load
 from fastctr.ops import _devices
 
 from .compare import assert_same, build, functions_run, output, runs_ours, swapped, twins
-from .examples import EXAMPLES
-from .peers import load
 
 
 @pytest.fixture

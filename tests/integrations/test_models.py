@@ -9,6 +9,8 @@ import torch
 from torch.testing import assert_close
 
 import fastctr
+from benchmarks.peer_models import EXAMPLES
+from benchmarks.peers import load
 from fastctr.integrations import _accelerate, _fuxictr_zoo
 
 from .compare import (
@@ -23,8 +25,6 @@ from .compare import (
     swapped,
     twins,
 )
-from .examples import EXAMPLES
-from .peers import load
 
 EXACT = {"rtol": 1e-9, "atol": 1e-11}
 

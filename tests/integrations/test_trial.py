@@ -10,12 +10,12 @@ from torch import nn
 from torch.testing import assert_close
 
 import fastctr
+from benchmarks.peer_models import EXAMPLES
+from benchmarks.peers import load
 from fastctr.bench import _measure
 from tests.support.probes import kernels_called
 
 from .compare import assert_same, build, runs_ours, swapped, twins
-from .examples import EXAMPLES
-from .peers import load
 
 
 @pytest.fixture
