@@ -119,9 +119,8 @@ ROW = Row(
         at(77, 63, 2, layers=(2,), activation=None),  # several chunks of pooled samples on a small GPU
         at(9, 3, 8, layers=(260, 259), activation=None),
         at(18, 39, 16, layers=(128, 128), activation=None),
-        at(
-            131, 17, 18, layers=(20, 130), activation=None
-        ),  # a GPU's sheets: ragged in k, f, D, maps and samples
+        # A GPU's sheets: ragged in k, f, D, maps and samples.
+        at(131, 17, 18, layers=(20, 130), activation=None),
         at(70, 19, 6, layers=(33,), activation=None),
         at(5, 6, 44, layers=(42, 6)),  # a GPU's tiles of columns cut the samples
     ],

@@ -15,9 +15,9 @@ pytestmark = pytest.mark.kernel
 
 
 def cases():
-    for name, row in CATALOG.items():
+    for row in CATALOG.values():
         for sizes in row.cuda_kernels:
-            for options in row.options if name == "field_aware_inner" else [None]:
+            for options in row.options if row.name == "field_aware_inner" else [None]:
                 yield shapes.param(row, shapes.configure(row, shapes.FEW | sizes, options))
 
 
