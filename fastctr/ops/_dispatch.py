@@ -3,6 +3,7 @@
 csrc/ops/op.h gives the calling convention of the dispatcher ops. Torch's private calls stay in this file.
 """
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,7 @@ ShapeRule = Callable[..., list[list[int]]]
 
 _library = torch.library.Library("fastctr", "FRAGMENT")
 _first_calls = threading.Lock()
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU).add(
     torch._C.DispatchKey.AutocastCUDA
 )
@@ -74,6 +76,12 @@ def _replace(args: Arguments, values: Iterator[Any], kind: type = Tensor) -> lis
     return replaced
 
 
+def _is_dtensor(tensor: Tensor) -> bool:
+    """Without importing its module: until that is imported, there is none."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype of the autocast region that holds on the tensor's device, if one does."""
     device = tensor.device.type
@@ -121,9 +129,10 @@ class FusedOp:
     Both functions take the dispatcher op's arguments. `reference` computes the result. `shapes` checks the
     arguments, and gives the shapes of the result and of the tensors saved for the backward. The first
     `results` of those are returned and differentiable; if that is more than one, the result is a tuple.
-    `samples` gives the tiny calls on which the kernels are tried before their first use on a GPU.
+    `samples` gives the tiny calls on which the kernels are tried before their first use on a GPU. `batched`
+    names the arguments whose first axis is the batch, as that of each result is.
 
-    An op that departs from the usual overrides `cast`, `gradients` or `grad_shapes`.
+    An op that departs from the usual overrides `cast`, `gradients`, `grad_shapes` or `run_distributed`.
     """
 
     def __init__(
@@ -133,12 +142,14 @@ class FusedOp:
         shapes: ShapeRule,
         samples: _first_call.Samples,
         results: int = 1,
+        batched: Sequence[str] = ("x",),
     ) -> None:
-        self.name, self.samples = name, samples
+        self.name, self.samples, self.batched = name, samples, batched
         self.checked: set[tuple[torch.device, torch.dtype]] = set()
         self.faulty: tuple[tuple[torch.device, torch.dtype], ...] = ()  # torch.compile guards on a tuple
         self.forward = getattr(torch.ops.fastctr, name).default
         self.backward = getattr(torch.ops.fastctr, f"{name}_backward").default
+        self.argument_names = [argument.name for argument in self.forward._schema.arguments]
         self.reference, self.shapes, self.results = reference, shapes, results
         self.node = type(name.title().replace("_", ""), (_Node,), {})  # names the grad_fn
         # Function.apply less its Python prelude, of which only `_unwrap_if_dead` concerns us.
@@ -153,6 +164,9 @@ class FusedOp:
         tensors = _tensors(args)
         if not tensors:  # torch.fx proxies, or a mistake that the dispatcher will name
             return self._result(self.forward(*args))
+        for tensor in tensors:
+            if type(tensor) not in _PLAIN_TYPES and _is_dtensor(tensor):
+                return self.run_distributed(args)
         if torch._C._is_any_autocast_enabled() and (dtype := autocast_dtype(tensors[0])):
             tensors = self.cast(tensors, dtype)
             args = tuple(_replace(args, iter(tensors)))
@@ -195,6 +209,20 @@ class FusedOp:
             return self.reference(*args)
         with torch.autocast(lead.device.type, enabled=False):  # the arguments are cast already
             return self.reference(*args)
+
+    def run_distributed(self, args: Arguments) -> Any:
+        """A call with DTensors, as an ordinary one on each rank's samples."""
+        from ._dtensor import BatchSplit
+
+        named = [
+            (name, t) for name, arg in zip(self.argument_names, args, strict=True) for t in _tensors([arg])
+        ]
+        split = BatchSplit(self.name, {name: t for name, t in named if name in self.batched})
+        local = [
+            split.own_samples(t) if name in self.batched else split.whole_weight(name, t) for name, t in named
+        ]
+        result = self(*_replace(args, iter(local)))
+        return split.result(result) if self.results == 1 else tuple(map(split.result, result))
 
     def _result(self, outputs: Sequence[Tensor]) -> Any:
         return outputs[0] if self.results == 1 else tuple(outputs[n] for n in range(self.results))

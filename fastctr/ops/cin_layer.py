@@ -48,4 +48,4 @@ def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
     ]
 
 
-_op = FusedOp("cin_layer", _reference, _shapes, _samples)
+_op = FusedOp("cin_layer", _reference, _shapes, _samples, batched=("hidden", "x"))

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -149,5 +150,13 @@ class _FieldAwareInner(FusedOp):
             shapes[:count] = [[saved[2].numel(), *shape[1:]] for shape in shapes[:count]]
         return shapes
 
+    def run_distributed(self, args: Arguments) -> Any:
+        tables, *_, sparse = args
+        if sparse and torch.is_grad_enabled() and any(table.requires_grad for table in tables):
+            raise ValueError(
+                "field_aware_inner: sparse must be False with DTensors, whose gradients are dense"
+            )
+        return super().run_distributed(args)
 
-_op = _FieldAwareInner("field_aware_inner", _reference, _shapes, _samples)
+
+_op = _FieldAwareInner("field_aware_inner", _reference, _shapes, _samples, batched=("ids", "values"))

@@ -40,4 +40,4 @@ def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
     return [(draw(BATCH, FIELDS, DIM), draw(BATCH, FIELDS, FIELDS), w_out, w_in, tf32)]
 
 
-_op = FusedOp("graph_propagate", _reference, _shapes, _samples)
+_op = FusedOp("graph_propagate", _reference, _shapes, _samples, batched=("h", "adjacency"))

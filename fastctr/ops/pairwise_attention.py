@@ -84,4 +84,4 @@ def _samples(draw: Draw, tf32: bool) -> list[Arguments]:
     return [(draw(BATCH, FIELDS, DIM), draw(WIDTH, DIM), draw(WIDTH), draw(WIDTH), None, tf32)]
 
 
-_op = FusedOp("pairwise_attention", _reference, _shapes, _samples, results=2)
+_op = FusedOp("pairwise_attention", _reference, _shapes, _samples, results=2, batched=("x", "scale"))
