@@ -1,5 +1,6 @@
 """Ready-made models, assembled from `fastctr.nn`."""
 
+from . import blocks as blocks
 from .ctr import (
     AFM,
     DCN,

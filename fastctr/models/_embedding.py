@@ -1,4 +1,4 @@
-"""The tables of the CTR models. Each holds one field after another, and is indexed by the result of `Rows`.
+"""The tables. A CTR model's holds one field after another, and takes ids counted within each field.
 
 Each is an `nn.Embedding` with no other parameter: DistributedDataParallel expects sparse gradients from all
 the parameters of such a module, and from no others.
@@ -15,24 +15,23 @@ from .. import ops
 from ..ops._dispatch import transformed
 from ..reference._lookup import lookup
 from ._checks import is_size
-from ._field import Field
-from ._indices import WithIndices
+from ._field import Field, Fields, as_fields
+from ._indices import WithIndices, indices_follow_the_weights
+from ._offsets import FieldOffsets
 
 
-class Table(nn.Embedding):
-    """`vectors` embeddings for each id, side by side in its row."""
+class BaseEmbedding(nn.Embedding):
+    """`length` rows, each with `vectors` embeddings side by side."""
 
-    def __init__(
-        self, fields: Sequence[Field], embed_dim: int, init_std: float, sparse: bool, vectors: int = 1
-    ) -> None:
+    def __init__(self, length: int, embed_dim: int, init_std: float, sparse: bool, vectors: int = 1) -> None:
         if not is_size(embed_dim):
             raise ValueError(f"embed_dim must be an integer of at least 1, got {embed_dim!r}")
         if not isinstance(init_std, float | Real):
             raise ValueError(f"init_std must be a number, got {init_std!r}")
         if not init_std >= 0:
             raise ValueError(f"init_std must not be negative, got {init_std}")
-        self.embed_dim, self.init_std, self.slots = int(embed_dim), init_std, [f.slots for f in fields]
-        super().__init__(sum(field.size for field in fields), vectors * self.embed_dim, sparse=sparse)
+        self.embed_dim, self.init_std = int(embed_dim), init_std
+        super().__init__(int(length), vectors * self.embed_dim, sparse=sparse)
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=self.init_std)
@@ -47,18 +46,35 @@ class Table(nn.Embedding):
         return e if values is None else e * values.to(e.dtype).unsqueeze(2)
 
 
-class Embedding(Table):
-    """e_i = the sum over field i's slots of value times row: [B,slots] twice -> [B,F,width]."""
+class FieldTable(BaseEmbedding):
+    """The base of the CTR tables. It has a row for each id of each field, unless `length` is given."""
 
     def __init__(
-        self, fields: Sequence[Field], embed_dim: int, init_std: float, sparse: bool, vectors: int = 1
+        self,
+        fields: Fields,
+        embed_dim: int,
+        init_std: float,
+        sparse: bool,
+        vectors: int = 1,
+        length: int | None = None,
     ) -> None:
-        super().__init__(fields, embed_dim, init_std, sparse, vectors)
+        self.fields = as_fields(fields)
+        if not self.fields:
+            raise ValueError("fields must number at least 1, got 0")
+        self.sizes, self.slots = [f.size for f in self.fields], [f.slots for f in self.fields]
         # Neighbouring fields with equal slots are summed together: (fields, slots) for each such run.
         self.runs = [(len(list(run)), slots) for slots, run in groupby(self.slots)]
+        super().__init__(sum(self.sizes) if length is None else length, embed_dim, init_std, sparse, vectors)
+        self._offsets = FieldOffsets(self.fields)
+        self.register_load_state_dict_post_hook(indices_follow_the_weights)
 
-    def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
-        e = self._scaled(rows, values)
+    def _rows(self, ids: Tensor, values: Tensor | None) -> Tensor:
+        self._offsets.check_layout(self, ids, values)
+        return self._offsets(ids)
+
+    def _summed_by_field(self, ids: Tensor, values: Tensor | None) -> Tensor:
+        """The sum over each field's slots of value times row, [B,F,width]."""
+        e = self._scaled(self._rows(ids, values), values)
         if self.runs == [(len(self.slots), 1)]:
             return e
         parts = e.split([count * slots for count, slots in self.runs], dim=1)
@@ -68,30 +84,84 @@ class Embedding(Table):
         ]
         return torch.cat(sums, dim=1)
 
+    @torch.no_grad()
+    def _grow_from(self, earlier: "FieldTable") -> None:
+        """Take the rows of the same table over fields that have since gained ids at their ends.
 
-class Weights(Table):
+        A new id starts as a copy of its field's id 0, the unknown id.
+        """
+        self._require_grown_from(earlier)
+        for ours, known in zip(
+            self.weight.split(self.sizes), earlier.weight.split(earlier.sizes), strict=True
+        ):
+            ours[: len(known)].copy_(known)
+            ours[len(known) :].copy_(known[0])
+
+    def _require_grown_from(self, earlier: "FieldTable") -> None:
+        if type(earlier) is not type(self):
+            raise TypeError(
+                f"the earlier table must be a {type(self).__name__}, got {type(earlier).__name__}"
+            )
+        names, earlier_names = ([field.name for field in table.fields] for table in (self, earlier))
+        if names != earlier_names:
+            raise ValueError(f"the earlier table must have the fields {names}, got {earlier_names}")
+        for field, size in zip(self.fields, earlier.sizes, strict=True):
+            if field.size < size:
+                raise ValueError(f"field {field.name!r} cannot shrink from {size} ids to {field.size}")
+        if earlier.embed_dim != self.embed_dim:
+            raise ValueError(
+                f"the earlier table must have embed_dim={self.embed_dim}, got {earlier.embed_dim}"
+            )
+
+
+class FieldEmbedding(FieldTable):
+    """A vector for each field: the sum over its slots of the value times the id's embedding.
+
+    Args:
+        fields: `Field`s, or bare sizes
+        init_std: the deviation of the normal distribution that the embeddings start from
+        sparse: whether the table's gradient is row-sparse
+    """
+
+    def __init__(
+        self, fields: Fields, embed_dim: int, *, init_std: float = 0.01, sparse: bool = False
+    ) -> None:
+        super().__init__(fields, embed_dim, init_std, sparse)
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        """ids, counted within each field, and values, both [B,slots] -> [B,F,embed_dim]."""
+        return self._summed_by_field(ids, values)
+
+
+class LinearWeights(FieldTable):
     """The sum of value times weight, with a weight for each id, zero at first: [B,slots] twice -> [B]."""
 
-    def __init__(self, fields: Sequence[Field], sparse: bool) -> None:
-        super().__init__(fields, 1, 0.0, sparse)
+    def __init__(self, fields: Fields, sparse: bool, length: int | None = None) -> None:
+        super().__init__(fields, 1, 0.0, sparse, length=length)
 
-    def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
-        return self._scaled(rows, values).sum((1, 2))
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        return self._scaled(self._rows(ids, values), values).sum((1, 2))
 
 
 class LinearTerm(nn.Module):
-    """b + the sum of value times weight."""
+    """`bias` plus the sum over the slots of the value times the id's weight. All start at zero.
 
-    def __init__(self, fields: Sequence[Field], sparse: bool) -> None:
+    Args:
+        fields: `Field`s, or bare sizes
+        sparse: whether the weights' gradient is row-sparse
+    """
+
+    def __init__(self, fields: Fields, *, sparse: bool = False) -> None:
         super().__init__()
-        self.table = Weights(fields, sparse)
+        self.table = LinearWeights(fields, sparse)
         self.bias = nn.Parameter(torch.zeros(1))
 
-    def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
-        return self.table(rows, values) + self.bias
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        """ids, counted within each field, and values, both [B,slots] -> [B]."""
+        return self.table(ids, values) + self.bias
 
 
-class FieldAware(Table, WithIndices):
+class FieldAware(FieldTable, WithIndices):
     """<e_ij, e_ji> for all pairs i < j, or for those given: [B,slots] twice -> [B,P]. `weight` is [V,F,D]."""
 
     pairs: Tensor | None
@@ -111,7 +181,8 @@ class FieldAware(Table, WithIndices):
         else:
             self._register_indices(pairs=list(zip(*pairs, strict=True)))
 
-    def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        rows = self._rows(ids, values)
         values = None if values is None else values.to(self.weight.dtype)
         slots = self.slots if max(self.slots) > 1 else None
         return ops.field_aware_inner(self.weight, rows, values, self.pairs, slots, self._sparse_now())

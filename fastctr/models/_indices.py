@@ -29,3 +29,13 @@ class WithIndices(nn.Module):
         for name, numbers in self._indices.items():
             if getattr(self, name).is_meta:
                 setattr(self, name, torch.tensor(numbers, device=device))
+
+
+def indices_follow_the_weights(owner: nn.Module, _: object) -> None:
+    """A hook for `load_state_dict(assign=True)`, which takes only the saved tensors off the meta device."""
+    weight = next(owner.parameters(), None)
+    if weight is None:
+        return
+    for module in owner.modules():
+        if isinstance(module, WithIndices):
+            module._leave_meta(weight.device)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..nn._layer import require_rates
-from ._checks import is_size
+from ._checks import is_size, require_sizes
 
 
 def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
@@ -71,6 +71,7 @@ class MLP(nn.Module):
         norm_after_relu: bool = False,
     ) -> None:
         super().__init__()
+        require_sizes(self, in_features=in_features)
         require_rates(self, dropout=dropout)
         sizes = (in_features, *checked_sizes(hidden))
         self.in_features, self.out_features = in_features, sizes[-1]

@@ -105,7 +105,7 @@ class CTRTask(Task):
             self._options["sparse"] = True
 
     def settings(self) -> Training:
-        config, recipe = self.job.config, self.job.model._recipe  # type: ignore[attr-defined]
+        config, recipe = self.job.config, self.job.model.recipe  # type: ignore[attr-defined]
         given, chosen = config.given["training"], dict[str, Any]()
         if not _OWN_OPTIMISER & given.keys():
             chosen |= {"table_learning_rate": recipe.table_rate, "learning_rate": recipe.rate}
@@ -191,7 +191,7 @@ class CTRTask(Task):
 
 
 def _options(job: Job) -> dict[str, Any]:
-    return defaults(job.model) | dict(job.model._recipe.options) | job.config.model  # type: ignore[attr-defined]
+    return defaults(job.model) | dict(job.model.recipe.options) | job.config.model  # type: ignore[attr-defined]
 
 
 def _takes_dense(options: dict[str, Any]) -> bool:

@@ -5,18 +5,27 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .._checks import require_integers, require_sizes, require_tensor
-from .._embedding import Embedding, LinearTerm, Table, Weights
+from .._checks import require_sizes, require_tensor
+from .._embedding import FieldEmbedding, FieldTable, LinearTerm, LinearWeights
 from .._field import Fields, as_fields, position
 from .._model import Model
-from .._rows import Rows, first_rows
+from .._offsets import FieldOffsets, first_rows
 from ._recipe import Recipe
 
 
 class CTRModel(Model):
-    """A subclass builds its layers from `self.fields`, and computes `_logits` from checked inputs."""
+    """The base of a CTR model. A subclass builds its layers from `self.fields`, and defines `logits`.
 
-    _recipe: ClassVar[Recipe] = Recipe()
+    Args:
+        fields: `Field`s, or bare sizes
+        num_dense: the width of `dense`
+        min_fields: the fewest fields that the model can work with
+
+    Attributes:
+        recipe: how `train` trains the class where the config does not say
+    """
+
+    recipe: ClassVar[Recipe] = Recipe()
 
     def __init__(self, fields: Fields, num_dense: int = 0, min_fields: int = 1) -> None:
         super().__init__()
@@ -24,9 +33,7 @@ class CTRModel(Model):
         self.fields, self.num_dense = as_fields(fields), int(num_dense)
         if len(self.fields) < min_fields:
             raise self._error(f"fields must number at least {min_fields}, got {len(self.fields)}")
-        self._slots = sum(field.slots for field in self.fields)
-        self._layout = ", ".join(f.name if f.slots == 1 else f"{f.name} x{f.slots}" for f in self.fields)
-        self._rows = Rows(self.fields)
+        self._offsets = FieldOffsets(self.fields)
 
     def forward(self, ids: Tensor, values: Tensor | None = None, dense: Tensor | None = None) -> Tensor:
         """The logits, [B].
@@ -36,7 +43,11 @@ class CTRModel(Model):
             values: [B,slots], scales each id's embedding and weight: a number, 1/n for a mean, 0 for padding
             dense: [B,num_dense], joins the input of the MLP
         """
-        return self._logits(self._checked_rows(ids, values, dense), values, dense)
+        return self.logits(self._checked_ids(ids, values, dense), values, dense)
+
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        """What `forward` gives, from the inputs that it has checked. `ids` is int64."""
+        raise NotImplementedError(f"{type(self).__name__} must define logits(ids, values, dense), or forward")
 
     @torch.no_grad()
     def init_from_fm(self, fm: "CTRModel") -> None:
@@ -45,7 +56,7 @@ class CTRModel(Model):
         The fields and `embed_dim` must agree. A field-aware table gets an id's vector for every partner.
         """
         embedding, linear = getattr(fm, "embedding", None), getattr(fm, "linear", None)
-        if not isinstance(embedding, Embedding) or not isinstance(linear, LinearTerm):
+        if not isinstance(embedding, FieldEmbedding) or not isinstance(linear, LinearTerm):
             raise TypeError(f"{type(self).__name__}: fm must be a fastctr.models.FM, got {type(fm).__name__}")
         if len(fm.fields) != len(self.fields):
             raise self._error(f"the FM must have {len(self.fields)} fields, got {len(fm.fields)}")
@@ -56,7 +67,7 @@ class CTRModel(Model):
             if table.shape[2] != embedding.embed_dim:
                 raise self._error(f"the FM must have embed_dim={table.shape[2]}, got {embedding.embed_dim}")
             table.copy_(embedding.weight.unsqueeze(1))
-        if hasattr(self, "linear"):
+        if isinstance(getattr(self, "linear", None), LinearTerm):
             self.get_submodule("linear").load_state_dict(linear.state_dict())
 
     @torch.no_grad()
@@ -83,40 +94,36 @@ class CTRModel(Model):
         self.train(training)
 
     def extra_repr(self) -> str:
-        return f"fields=[{self._layout}]" + (f", num_dense={self.num_dense}" if self.num_dense else "")
-
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        raise NotImplementedError
+        dense = f", num_dense={self.num_dense}" if self.num_dense else ""
+        return f"fields=[{self._offsets.layout}]{dense}"
 
     def _vector_tables(self) -> list[Tensor]:
         """Each table of embeddings, viewed as [ids, vectors of one id, embed_dim]."""
-        tables = [m for m in self.modules() if isinstance(m, Table) and not isinstance(m, Weights)]
+        tables = [m for m in self.modules() if isinstance(m, FieldTable) and not isinstance(m, LinearWeights)]
+        sizes = [field.size for field in self.fields]
+        for table in tables:
+            if table.sizes != sizes:
+                raise self._error(f"each table must hold all the fields, got one of {table._offsets.layout}")
         return [table.weight.view(table.num_embeddings, -1, table.embed_dim) for table in tables]
 
-    def _checked_rows(self, ids: Tensor, values: Tensor | None, dense: Tensor | None = None) -> Tensor:
+    def _checked_ids(self, ids: Tensor, values: Tensor | None, dense: Tensor | None = None) -> Tensor:
+        self._offsets.check_layout(self, ids, values)
         if not torch.jit.is_tracing():  # where sizes are tensors
-            self._check(ids, values, dense)
-        return self._rows(ids)
+            self._check_dense(dense, ids.shape[0], ids.device)
+        ids = ids.long()
+        self._offsets.check_range(ids)  # for a subclass's own tables, which may not
+        return ids
 
-    def _check(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> None:
-        device = self._rows.starts.device
-        require_integers(self, "ids", ids)
-        for name, given in (("ids", ids), ("values", values), ("dense", dense)):
-            if given is not None:
-                require_tensor(self, name, given, device)
-        if ids.dim() != 2 or ids.shape[1] != self._slots:
-            raise self._error(f"ids must be [B, {self._slots}] for {self._layout}, got {list(ids.shape)}")
-        if values is not None and values.shape != ids.shape:
-            raise self._error(
-                f"values must be {list(ids.shape)} for {self._layout}, got {list(values.shape)}"
-            )
+    def _check_dense(self, dense: Tensor | None, batch: int, device: torch.device) -> None:
         if dense is None:
             if self.num_dense:
                 raise self._error(f"dense must be [B, {self.num_dense}], got None")
-        elif dense.shape != (ids.shape[0], self.num_dense):
+            return
+        require_tensor(self, "dense", dense, device)
+        if dense.shape != (batch, self.num_dense):
             if not self.num_dense:
                 raise self._error("dense needs a model with an MLP, built with num_dense")
-            raise self._error(f"dense must be [{ids.shape[0]}, {self.num_dense}], got {list(dense.shape)}")
+            raise self._error(f"dense must be [{batch}, {self.num_dense}], got {list(dense.shape)}")
 
 
 def with_dense(x: Tensor, dense: Tensor | None) -> Tensor:

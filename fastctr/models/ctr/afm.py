@@ -6,14 +6,14 @@ from torch import Tensor, nn
 from ... import ops
 from ...nn import PairwiseAttention
 from ...nn._layer import require_rates
-from .._embedding import Embedding, LinearTerm
+from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import linear
 from ._model import CTRModel
 from ._recipe import Recipe
 
 
-class _Explanation(NamedTuple):
+class _PairAttention(NamedTuple):
     pairs: list[tuple[str, str]]
     weights: Tensor
     contributions: Tensor
@@ -29,7 +29,7 @@ class AFM(CTRModel):
         attention_dropout: a further dropout, on a
     """
 
-    _recipe = Recipe(table_rate=0.05, rate=0.01, options={"dropout": 0.0})
+    recipe = Recipe(table_rate=0.05, rate=0.01, options={"dropout": 0.0})
 
     def __init__(
         self,
@@ -44,14 +44,14 @@ class AFM(CTRModel):
     ) -> None:
         super().__init__(fields, min_fields=2)
         require_rates(self, attention_dropout=attention_dropout, dropout=dropout)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
         self.attention = PairwiseAttention(embed_dim, attention_dim, attention_dropout)
         self.dropout = nn.Dropout(dropout)
         self.head = linear(embed_dim, 1, bias=False)
         nn.init.ones_(self.head.weight)
 
-    def explain(self, ids: Tensor, values: Tensor | None = None) -> _Explanation:
+    def explain(self, ids: Tensor, values: Tensor | None = None) -> _PairAttention:
         """What each pair of fields adds to the logit, without dropout.
 
         Returns:
@@ -59,12 +59,12 @@ class AFM(CTRModel):
             weights: a, [B,P]
             contributions: a_ij p . (e_i * e_j), [B,P]. They sum to the logit less the linear term.
         """
-        e = self.embedding(self._checked_rows(ids, values), values)
+        e = self.embedding(self._checked_ids(ids, values), values)
         pairs = list(combinations([field.name for field in self.fields], 2))
         _, weights = self.attention(e, return_weights=True)
         products = ops.pairwise_bilinear(e, self.head.weight.expand(len(pairs), -1))
-        return _Explanation(pairs, weights, weights * products)
+        return _PairAttention(pairs, weights, weights * products)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        pooled = self.attention(self.embedding(rows, values))
-        return self.linear(rows, values) + self.head(self.dropout(pooled)).squeeze(1)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        pooled = self.attention(self.embedding(ids, values))
+        return self.linear(ids, values) + self.head(self.dropout(pooled)).squeeze(1)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from .._attention import SelfAttention
 from .._checks import require_sizes
-from .._embedding import Embedding
+from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
 from ._model import CTRModel, with_dense
@@ -18,7 +18,7 @@ class AutoInt(CTRModel):
         hidden: if it has sizes, mlp_head(MLP([flat(E); dense])) of the first E is added to z
     """
 
-    _recipe = Recipe(table_rate=0.03, options={"init_std": 0.03, "attention_layers": 2, "head_dim": 8})
+    recipe = Recipe(table_rate=0.03, options={"init_std": 0.03, "attention_layers": 2, "head_dim": 8})
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class AutoInt(CTRModel):
         if not checked_sizes(hidden) and (num_dense or dropout or batch_norm):
             raise self._error("num_dense, dropout and batch_norm need the MLP: give hidden one or more sizes")
         count, width = len(self.fields), num_heads * head_dim
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         self.attention = nn.Sequential(
             *(
                 SelfAttention(width if n else embed_dim, num_heads, head_dim, residual=True)
@@ -51,8 +51,8 @@ class AutoInt(CTRModel):
         self.mlp = MLP(count * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm)
         self.mlp_head = linear(self.mlp.out_features, 1, bias=False) if hidden else None
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        e = self.embedding(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        e = self.embedding(ids, values)
         z = self.head(self.attention(e).flatten(1))
         if self.mlp_head is not None:
             z = z + self.mlp_head(self.mlp(with_dense(e, dense)))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...nn import Cross
 from .._checks import require_sizes
-from .._embedding import Embedding
+from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
@@ -19,7 +19,7 @@ class DCN(CTRModel):
         cross_layers: L, the number of steps x_(l+1) = x_0 (x_l . w_l) + b_l + x_l
     """
 
-    _recipe = Recipe(
+    recipe = Recipe(
         table_rate=0.01,
         rate=7e-4,
         options={"cross_layers": 2, "hidden": (400, 400), "dropout": 0.5, "batch_norm": False},
@@ -40,12 +40,12 @@ class DCN(CTRModel):
     ) -> None:
         super().__init__(fields, num_dense)
         require_sizes(self, cross_layers=cross_layers)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         width = len(self.fields) * embed_dim + num_dense
         self.cross = Cross(width, cross_layers)
         self.mlp = MLP(width, hidden, dropout=dropout, batch_norm=batch_norm)
         self.head = linear(width + self.mlp.out_features, 1)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        x = with_dense(self.embedding(rows, values), dense)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        x = with_dense(self.embedding(ids, values), dense)
         return self.head(torch.cat([self.cross(x), self.mlp(x)], dim=1)).squeeze(1)

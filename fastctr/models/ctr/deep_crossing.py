@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .._embedding import Embedding
+from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
 from ._model import CTRModel, with_dense
@@ -18,7 +18,7 @@ class DeepCrossing(CTRModel):
         hidden: the inner width of each unit x <- ReLU(x + W2 ReLU(W1 x + b1) + b2)
     """
 
-    _recipe = Recipe(rate=7e-4, options={"embed_dim": 10, "hidden": (256, 128, 64), "dropout": 0.3})
+    recipe = Recipe(rate=7e-4, options={"embed_dim": 10, "hidden": (256, 128, 64), "dropout": 0.3})
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class DeepCrossing(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         self.embed_bias = nn.Parameter(torch.zeros(len(self.fields), embed_dim)) if embed_relu else None
         width = len(self.fields) * embed_dim + num_dense
         self.units = nn.Sequential(
@@ -42,8 +42,8 @@ class DeepCrossing(CTRModel):
         )
         self.head = linear(width, 1)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        e = self.embedding(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        e = self.embedding(ids, values)
         if self.embed_bias is not None:
             e = (e + self.embed_bias).relu()
         return self.head(self.units(with_dense(e, dense))).squeeze(1)

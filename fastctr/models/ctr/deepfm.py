@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ...nn import BiInteraction
-from .._embedding import Embedding, LinearTerm
+from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
@@ -13,7 +13,7 @@ from ._recipe import Recipe
 class DeepFM(CTRModel):
     """DeepFM (Guo et al., 2017): z = linear + FM's pair term + head(MLP([flat(E); dense]))."""
 
-    _recipe = Recipe(table_rate=0.015, rate=7e-4)
+    recipe = Recipe(table_rate=0.015, rate=7e-4)
 
     def __init__(
         self,
@@ -28,15 +28,15 @@ class DeepFM(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
         self.interaction = BiInteraction()
         self.mlp = MLP(
             len(self.fields) * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm
         )
         self.head = linear(self.mlp.out_features, 1, bias=False)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        e = self.embedding(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        e = self.embedding(ids, values)
         deep = self.head(self.mlp(with_dense(e, dense))).squeeze(1)
-        return self.linear(rows, values) + self.interaction(e).sum(1) + deep
+        return self.linear(ids, values) + self.interaction(e).sum(1) + deep

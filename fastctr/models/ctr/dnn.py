@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .._embedding import Embedding
+from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
@@ -12,7 +12,7 @@ from ._recipe import Recipe
 class DNN(CTRModel):
     """Embeddings into an MLP: z = head(MLP([flat(E); dense]))."""
 
-    _recipe = Recipe(rate=7e-4, options={"dropout": 0.5})
+    recipe = Recipe(rate=7e-4, options={"dropout": 0.5})
 
     def __init__(
         self,
@@ -27,11 +27,11 @@ class DNN(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields, num_dense)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         self.mlp = MLP(
             len(self.fields) * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm
         )
         self.head = linear(self.mlp.out_features, 1)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        return self.head(self.mlp(with_dense(self.embedding(rows, values), dense))).squeeze(1)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        return self.head(self.mlp(with_dense(self.embedding(ids, values), dense))).squeeze(1)

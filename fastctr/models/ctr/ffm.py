@@ -12,7 +12,7 @@ class FFM(CTRModel):
     e_ij is the vector that field i's id keeps for field j. The table's place for e_ii is unused.
     """
 
-    _recipe = Recipe(table_rate=0.04)
+    recipe = Recipe(table_rate=0.04)
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class FFM(CTRModel):
     ) -> None:
         super().__init__(fields, min_fields=2)
         self.inner = FieldAware(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        return self.linear(rows, values) + self.inner(rows, values).sum(1)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        return self.linear(ids, values) + self.inner(ids, values).sum(1)

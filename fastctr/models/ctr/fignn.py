@@ -7,14 +7,14 @@ from torch.nn import functional
 from ...nn import GraphPropagate
 from .._attention import SelfAttention
 from .._checks import require_sizes
-from .._embedding import Embedding
+from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import linear
 from ._model import CTRModel
 from ._recipe import Recipe
 
 
-class _Explanation(NamedTuple):
+class _GraphAttention(NamedTuple):
     graph: Tensor
     weights: Tensor
 
@@ -32,7 +32,7 @@ class FiGNN(CTRModel):
         share_steps: whether all steps have the same W_in, W_out and b
     """
 
-    _recipe = Recipe(table_rate=0.03, options={"head_dim": 8, "init_std": 0.1})
+    recipe = Recipe(table_rate=0.03, options={"head_dim": 8, "init_std": 0.1})
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class FiGNN(CTRModel):
         require_sizes(self, num_heads=num_heads, head_dim=head_dim, steps=steps)
         self.steps = int(steps)
         width = num_heads * head_dim if self_attention else embed_dim
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         self.attention = (
             SelfAttention(embed_dim, num_heads, head_dim, residual=False) if self_attention else nn.Identity()
         )
@@ -67,22 +67,22 @@ class FiGNN(CTRModel):
         self.gate = linear(width, 1)
         self.head = linear(width, 1)
 
-    def explain(self, ids: Tensor, values: Tensor | None = None) -> _Explanation:
+    def explain(self, ids: Tensor, values: Tensor | None = None) -> _GraphAttention:
         """The attention of each sample, with the fields in the order of `fields`.
 
         Returns:
             graph: A, [B,F,F]. Row i is what field i takes from each other field, and sums to 1.
             weights: each field's weight in the logit, from 0 to 1, [B,F]
         """
-        h, graph = self._states(self._checked_rows(ids, values), values)
-        return _Explanation(graph, self.gate(h).sigmoid().squeeze(2))
+        h, graph = self._states(self._checked_ids(ids, values), values)
+        return _GraphAttention(graph, self.gate(h).sigmoid().squeeze(2))
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        h, _ = self._states(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        h, _ = self._states(ids, values)
         return (self.gate(h).sigmoid() * self.head(h)).sum((1, 2))
 
-    def _states(self, rows: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
-        h = first = self.attention(self.embedding(rows, values))
+    def _states(self, ids: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
+        h = first = self.attention(self.embedding(ids, values))
         graph = self._graph(first)
         for step in range(self.steps):
             m = self.messages[step % len(self.messages)](h, graph)

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from ...nn import BiInteraction
-from .._embedding import Embedding, LinearTerm
+from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from ._model import CTRModel
 from ._recipe import Recipe
@@ -10,7 +10,7 @@ from ._recipe import Recipe
 class FM(CTRModel):
     """Factorization machine (Rendle, 2010): z = linear + the sum over i < j of <e_i, e_j>."""
 
-    _recipe = Recipe(table_rate=0.02)
+    recipe = Recipe(table_rate=0.02)
 
     def __init__(
         self,
@@ -21,9 +21,9 @@ class FM(CTRModel):
         sparse: bool = False,
     ) -> None:
         super().__init__(fields)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
         self.interaction = BiInteraction()
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        return self.linear(rows, values) + self.interaction(self.embedding(rows, values)).sum(1)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        return self.linear(ids, values) + self.interaction(self.embedding(ids, values)).sum(1)

@@ -9,11 +9,11 @@ from ._recipe import Recipe
 class LR(CTRModel):
     """Logistic regression: z = b + the sum of w_i x_i."""
 
-    _recipe = Recipe(table_rate=0.04)
+    recipe = Recipe(table_rate=0.04)
 
     def __init__(self, fields: Fields, *, sparse: bool = False) -> None:
         super().__init__(fields)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        return self.linear(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        return self.linear(ids, values)

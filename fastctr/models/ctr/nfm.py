@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from ...nn import BiInteraction
 from ...nn._layer import require_rates
-from .._embedding import Embedding, LinearTerm
+from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, BatchNorm, linear
 from ._model import CTRModel, with_dense
@@ -20,7 +20,7 @@ class NFM(CTRModel):
         interaction_dropout: the dropout on bi
     """
 
-    _recipe = Recipe(options={"embed_dim": 16, "interaction_dropout": 0.2, "batch_norm": False})
+    recipe = Recipe(options={"embed_dim": 16, "interaction_dropout": 0.2, "batch_norm": False})
 
     def __init__(
         self,
@@ -37,14 +37,14 @@ class NFM(CTRModel):
     ) -> None:
         super().__init__(fields, num_dense, min_fields=2)
         require_rates(self, interaction_dropout=interaction_dropout)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
         self.interaction = BiInteraction()
         self.norm = BatchNorm(embed_dim) if batch_norm else nn.Identity()
         self.dropout = nn.Dropout(interaction_dropout)
         self.mlp = MLP(embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm)
         self.head = linear(self.mlp.out_features, 1, bias=False)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        bi = self.dropout(self.norm(self.interaction(self.embedding(rows, values))))
-        return self.linear(rows, values) + self.head(self.mlp(with_dense(bi, dense))).squeeze(1)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        bi = self.dropout(self.norm(self.interaction(self.embedding(ids, values))))
+        return self.linear(ids, values) + self.head(self.mlp(with_dense(bi, dense))).squeeze(1)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ...nn._layer import xavier_
 from .._checks import require_choice
-from .._embedding import Embedding, FieldAware
+from .._embedding import FieldAware, FieldEmbedding, FieldTable
 from .._field import Field, Fields, positions
 from .._indices import WithIndices
 from .._mlp import MLP, BatchNorm, linear
@@ -29,7 +29,7 @@ class ONN(CTRModel):
             If just one list is given, the other is all the remaining fields.
     """
 
-    _recipe = Recipe(rate=5e-4, options={"embed_dim": 4, "dropout": 0.5, "batch_norm": False})
+    recipe = Recipe(rate=5e-4, options={"embed_dim": 4, "dropout": 0.5, "batch_norm": False})
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class ONN(CTRModel):
         if restricted:
             users, items = self._sides(user_fields, item_fields)
             pairs = [(i, j) for i, j in pairs if {i, j} & users and {i, j} & items]
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         self.products = nn.ModuleDict()
         for name in operation.split("+"):
             if name == "inner":
@@ -84,14 +84,21 @@ class ONN(CTRModel):
             raise self._error(f"pairs need a user field and an item field, got {len(users)} and {len(items)}")
         return users, items
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        copies = self.embedding(rows, values).flatten(1)
-        f = torch.cat([copies, *[product(rows, values) for product in self.products.values()]], dim=1)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        copies = self.embedding(ids, values).flatten(1)
+        f = torch.cat([copies, *[product(ids, values) for product in self.products.values()]], dim=1)
         return self.head(self.mlp(self.norm(with_dense(f, dense)))).squeeze(1)
 
 
+class _PartnerEmbedding(FieldTable):
+    """A table whose row holds an id's vectors for all fields, side by side: [B,slots] twice -> [B,F,F*D]."""
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        return self._summed_by_field(ids, values)
+
+
 class _PairVectors(WithIndices):
-    """A table whose row holds an id's vectors for all fields, side by side."""
+    """The base of the products that need both vectors of each pair."""
 
     operands: Tensor
 
@@ -100,13 +107,13 @@ class _PairVectors(WithIndices):
     ) -> None:
         super().__init__()
         self.num_fields, self.embed_dim, self.num_pairs = len(fields), int(embed_dim), len(pairs)
-        self.embedding = Embedding(fields, embed_dim, init_std, sparse, vectors=len(fields))
+        self.embedding = _PartnerEmbedding(fields, embed_dim, init_std, sparse, vectors=len(fields))
         operands = [a * len(fields) + b for i, j in pairs for a, b in ((i, j), (j, i))]
         self._register_indices(operands=operands)
 
-    def vectors(self, rows: Tensor, values: Tensor | None) -> Tensor:
+    def vectors(self, ids: Tensor, values: Tensor | None) -> Tensor:
         """[e_ij; e_ji] for each pair, [B,P,2D]."""
-        e = self.embedding(rows, values).reshape(-1, self.num_fields**2, self.embed_dim)
+        e = self.embedding(ids, values).reshape(-1, self.num_fields**2, self.embed_dim)
         return e.index_select(1, self.operands).reshape(-1, self.num_pairs, 2 * self.embed_dim)
 
 
@@ -118,8 +125,8 @@ class _Outer(_PairVectors):
         self.weight = nn.Parameter(torch.empty(len(pairs), embed_dim, embed_dim))
         xavier_(self.weight, fans=(embed_dim, embed_dim))
 
-    def forward(self, rows: Tensor, values: Tensor | None) -> Tensor:
-        a, b = self.vectors(rows, values).split(self.embed_dim, dim=2)
+    def forward(self, ids: Tensor, values: Tensor | None) -> Tensor:
+        a, b = self.vectors(ids, values).split(self.embed_dim, dim=2)
         return (a * torch.einsum("pmn,bpn->bpm", self.weight, b)).sum(2)
 
 
@@ -134,6 +141,6 @@ class _Subnetwork(_PairVectors):
         xavier_(self.weight, fans=(2 * embed_dim, embed_dim))
         xavier_(self.projection, fans=(embed_dim, 1))
 
-    def forward(self, rows: Tensor, values: Tensor | None) -> Tensor:
-        hidden = torch.einsum("pmn,bpn->bpm", self.weight, self.vectors(rows, values)) + self.bias
+    def forward(self, ids: Tensor, values: Tensor | None) -> Tensor:
+        hidden = torch.einsum("pmn,bpn->bpm", self.weight, self.vectors(ids, values)) + self.bias
         return (hidden.relu() * self.projection).sum(2)

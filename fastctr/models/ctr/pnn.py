@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ...nn import FactorizedInner, OuterProjection, PairwiseBilinear, PairwiseInner
 from .._checks import require_choice
-from .._embedding import Embedding
+from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
 from ._model import CTRModel, with_dense
@@ -26,7 +26,7 @@ class PNN(CTRModel):
         combine: "add", or "concat" to feed [l_z; l_p] to the MLP instead
     """
 
-    _recipe = Recipe(table_rate=0.01, rate=5e-4)
+    recipe = Recipe(table_rate=0.01, rate=5e-4)
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class PNN(CTRModel):
         if not checked_sizes(hidden):
             raise self._error("hidden must have at least one size, got none")
         count, width = len(self.fields), hidden[0]
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         flat = count * embed_dim + num_dense
         self.products = nn.ModuleDict(
             {name: _signal(name, count, embed_dim, kernel, width) for name in product.split("+")}
@@ -63,8 +63,8 @@ class PNN(CTRModel):
         )
         self.head = linear(self.mlp.out_features, 1)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        e = self.embedding(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        e = self.embedding(ids, values)
         x = with_dense(e, dense)
         first, *others = [product(e) for product in self.products.values()]
         l_p = sum(others, first)

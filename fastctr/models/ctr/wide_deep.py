@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .._checks import require_sizes
-from .._embedding import Embedding, LinearTerm
+from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._crosses import Crosses
@@ -19,7 +19,7 @@ class WideDeep(CTRModel):
         cross_buckets: the most weights that one cross has. A cross with more tuples than that is hashed.
     """
 
-    _recipe = Recipe(rate=7e-4, options={"embed_dim": 10, "hidden": (400, 400, 400), "dropout": 0.5})
+    recipe = Recipe(rate=7e-4, options={"embed_dim": 10, "hidden": (400, 400, 400), "dropout": 0.5})
 
     def __init__(
         self,
@@ -37,16 +37,16 @@ class WideDeep(CTRModel):
     ) -> None:
         super().__init__(fields, num_dense)
         require_sizes(self, cross_buckets=cross_buckets)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
         self.crosses = Crosses(self.fields, crosses, int(cross_buckets), sparse) if crosses else None
         self.mlp = MLP(
             len(self.fields) * embed_dim + num_dense, hidden, dropout=dropout, batch_norm=batch_norm
         )
         self.head = linear(self.mlp.out_features, 1, bias=False)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        wide = self.linear(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        wide = self.linear(ids, values)
         if self.crosses is not None:
-            wide = wide + self.crosses(rows - self._rows.starts, values)
-        return wide + self.head(self.mlp(with_dense(self.embedding(rows, values), dense))).squeeze(1)
+            wide = wide + self.crosses(ids, values)
+        return wide + self.head(self.mlp(with_dense(self.embedding(ids, values), dense))).squeeze(1)

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ...nn import CIN
 from ...nn._layer import positive_sizes
-from .._embedding import Embedding, LinearTerm
+from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
 from ._model import CTRModel, with_dense
@@ -18,7 +18,7 @@ class XDeepFM(CTRModel):
         cin_sizes, cin_bias, cin_activation, cin_split_half: the options of `fastctr.nn.CIN`
     """
 
-    _recipe = Recipe(rate=7e-4, options={"cin_sizes": (32, 32), "dropout": 0.5})
+    recipe = Recipe(rate=7e-4, options={"cin_sizes": (32, 32), "dropout": 0.5})
 
     def __init__(
         self,
@@ -38,8 +38,8 @@ class XDeepFM(CTRModel):
     ) -> None:
         super().__init__(fields, num_dense)
         cin_sizes = positive_sizes(self, "cin_sizes", cin_sizes)
-        self.embedding = Embedding(self.fields, embed_dim, init_std, sparse)
-        self.linear = LinearTerm(self.fields, sparse)
+        self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
+        self.linear = LinearTerm(self.fields, sparse=sparse)
         self.cin = CIN(len(self.fields), cin_sizes, cin_bias, cin_activation, cin_split_half)
         self.cin_head = linear(self.cin.out_features, 1, bias=False)
         self.mlp = MLP(
@@ -47,7 +47,7 @@ class XDeepFM(CTRModel):
         )
         self.head = linear(self.mlp.out_features, 1, bias=False)
 
-    def _logits(self, rows: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-        e = self.embedding(rows, values)
+    def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+        e = self.embedding(ids, values)
         heads = self.cin_head(self.cin(e)) + self.head(self.mlp(with_dense(e, dense)))
-        return self.linear(rows, values) + heads.squeeze(1)
+        return self.linear(ids, values) + heads.squeeze(1)

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from .._checks import require_ids, require_sizes, require_tensor
 from .._field import Field
 from .._model import Model
-from .._rows import Rows
+from .._offsets import FieldOffsets
 from ._interactions import Interactions
 from ._losses import OBJECTIVES
-from ._tables import Table
+from ._tables import IdEmbedding
 from ._top_k import top_k
 
 
@@ -35,11 +35,11 @@ class MatchingModel(Model):
         self.num_users, self.num_items, self._objective = int(num_users), int(num_items), objective
         if objective == "bce":
             self.num_negatives = 4
-        self._users = Rows([Field("users", num_users)])
-        self._items = Rows([Field("items", num_items)])
-        self._negatives = Rows([Field("negatives", num_items)])
-        self.user_embedding = Table(num_users, embed_dim, init_std, sparse)
-        self.item_embedding = Table(num_items, embed_dim, init_std, sparse)
+        self._users = FieldOffsets([Field("users", num_users)])
+        self._items = FieldOffsets([Field("items", num_items)])
+        self._negatives = FieldOffsets([Field("negatives", num_items)])
+        self.user_embedding = IdEmbedding(num_users, embed_dim, init_std, sparse)
+        self.item_embedding = IdEmbedding(num_items, embed_dim, init_std, sparse)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         """users [B], items [B] or [B,N] -> scores, shaped like items."""

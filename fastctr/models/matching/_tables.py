@@ -3,27 +3,26 @@
 import torch
 from torch import Tensor
 
-from .. import _embedding
-from .._field import Field
+from .._embedding import BaseEmbedding
 
 
-class Table(_embedding.Table):
+class IdEmbedding(BaseEmbedding):
     """The vectors of one kind of id: [B,N] -> [B,N,embed_dim]."""
 
     def __init__(self, size: int, embed_dim: int, init_std: float, sparse: bool) -> None:
-        super().__init__([Field("id", size)], embed_dim, init_std, sparse)
+        super().__init__(size, embed_dim, init_std, sparse)
 
     def forward(self, rows: Tensor, values: Tensor | None = None) -> Tensor:
         return self._scaled(rows, values)
 
 
 @torch.no_grad()
-def into_unit_ball_(table: Table) -> None:
+def into_unit_ball_(table: IdEmbedding) -> None:
     table.weight.div_(torch.linalg.vector_norm(table.weight, dim=1, keepdim=True).clamp(min=1))
 
 
 @torch.no_grad()
-def moved_into_unit_ball_(table: Table) -> None:
+def moved_into_unit_ball_(table: IdEmbedding) -> None:
     """The same after an optimiser's step, which under a sparse gradient moves only that gradient's rows."""
     weight = table.weight
     if weight.grad is None or not weight.grad.is_sparse:

@@ -6,7 +6,7 @@ from torch import Tensor
 from .. import _mlp
 from .._checks import require_sizes
 from ._base import MatchingModel
-from ._tables import Table, concatenated
+from ._tables import IdEmbedding, concatenated
 from .gmf import GMF
 from .mlp import MLP
 
@@ -44,8 +44,8 @@ class NeuMF(MatchingModel):
         super().__init__(num_users, num_items, "bce", embed_dim, init_std, sparse)
         self.share_embeddings = share_embeddings
         if not share_embeddings:
-            self.mlp_user_embedding = Table(num_users, mlp_embed_dim, init_std, sparse)
-            self.mlp_item_embedding = Table(num_items, mlp_embed_dim, init_std, sparse)
+            self.mlp_user_embedding = IdEmbedding(num_users, mlp_embed_dim, init_std, sparse)
+            self.mlp_item_embedding = IdEmbedding(num_items, mlp_embed_dim, init_std, sparse)
         self.mlp = _mlp.MLP(2 * mlp_embed_dim, hidden, dropout=dropout, batch_norm=batch_norm)
         self.head = _mlp.linear(embed_dim + self.mlp.out_features, 1)
 

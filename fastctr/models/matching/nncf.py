@@ -9,7 +9,7 @@ from .._mlp import MLP, linear
 from ._base import MatchingModel
 from ._losses import OBJECTIVES
 from ._sampling import PADDING
-from ._tables import Table, concatenated
+from ._tables import IdEmbedding, concatenated
 
 
 class _Neighbourhood(nn.Module):
@@ -31,7 +31,7 @@ class _Neighbourhood(nn.Module):
         super().__init__()
         self.pool_size = int(pool)
         self.out_features = int(channels * ((lists.shape[1] - kernel + 1) // pool))
-        self.embedding = Table(partners, embed_dim, init_std, sparse)
+        self.embedding = IdEmbedding(partners, embed_dim, init_std, sparse)
         self.conv = nn.Conv1d(embed_dim, channels, kernel)
         nn.init.xavier_uniform_(self.conv.weight)
         nn.init.zeros_(self.conv.bias)  # type: ignore[arg-type]

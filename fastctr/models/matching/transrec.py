@@ -4,11 +4,11 @@ from torch.nn import functional
 
 from .._checks import require_choice
 from .._field import Field
-from .._rows import Rows
+from .._offsets import FieldOffsets
 from ._base import MatchingModel
 from ._interactions import Interactions
 from ._losses import bpr
-from ._tables import Table, into_unit_ball_, moved_into_unit_ball_
+from ._tables import IdEmbedding, into_unit_ball_, moved_into_unit_ball_
 
 
 class TransRec(MatchingModel):
@@ -33,10 +33,10 @@ class TransRec(MatchingModel):
         require_choice(self, "distance", distance, ("l2", "l1", "squared"))
         super().__init__(num_users, num_items, "bpr", embed_dim, 0.0, sparse)
         self.distance = distance
-        self._previous = Rows([Field("previous", num_items)])
+        self._previous = FieldOffsets([Field("previous", num_items)])
         self.item_embedding.init_std = embed_dim**-0.5  # so that a reset gives about unit length too
         self.item_embedding.weight.detach().copy_(_unit_vectors(num_items, embed_dim))
-        self.item_bias = Table(num_items, 1, 0.0, sparse)
+        self.item_bias = IdEmbedding(num_items, 1, 0.0, sparse)
         self.translation = nn.Parameter(_unit_vectors(embed_dim))
 
     def forward(self, users: Tensor | None, items: Tensor, previous: Tensor) -> Tensor:  # type: ignore[override]

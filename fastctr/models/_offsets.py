@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..ops._dispatch import _mode, transformed
+from ._checks import require_integers, require_tensor
 from ._field import Field
 from ._indices import WithIndices
 
@@ -22,20 +24,26 @@ def _rows_or_end(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tens
     return torch.where((rows >= starts) & (rows <= lasts), rows, lasts[-1] + 1)
 
 
+def _require_in_range(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> None:
+    """For int64 ids on the CPU. Read as unsigned, a negative id is too large, so one test finds both."""
+    sizes = lasts.numpy() - starts.numpy() + 1
+    bad = ids.numpy().view(np.uint64) >= sizes.view(np.uint64)
+    if bad.any():
+        index = np.argwhere(bad)[0].tolist()
+        column = index[-1] if len(sizes) > 1 else 0
+        raise IndexError(
+            f"ids of field {json.loads(names)[column]!r} must be in [0, {sizes[column]}), "
+            f"got {int(ids[tuple(index)])} at {index}"
+        )
+
+
 def _rows(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
     """ids [...,S]; each column's first and last row, [S] twice; each column's field, as JSON."""
     ids = ids.contiguous()
     if not ids.is_cpu:
         return _rows_or_end(ids, starts, lasts, names)
-    rows = ids + starts
-    if not torch.equal(rows, allowed := rows.clamp(starts, lasts)):
-        index = (rows != allowed).nonzero()[0].tolist()
-        column = index[-1] if len(starts) > 1 else 0
-        name, size = json.loads(names)[column], int((lasts - starts)[column]) + 1
-        raise IndexError(
-            f"ids of field {name!r} must be in [0, {size}), got {int(ids[tuple(index)])} at {index}"
-        )
-    return rows
+    _require_in_range(ids, starts, lasts, names)
+    return ids + starts
 
 
 def _batched_rows(
@@ -58,12 +66,16 @@ torch.library.register_fake(_op, lambda ids, *_: ids.new_empty(ids.shape), lib=_
 torch.library.register_vmap(_op, _batched_rows, lib=_library)
 
 
+def _is_readable(ids: Tensor) -> bool:
+    return type(ids) is Tensor and not transformed()
+
+
 def first_rows(fields: Sequence[Field]) -> list[int]:
     """Where each field starts in a table, and then the table's length."""
     return list(accumulate((field.size for field in fields), initial=0))
 
 
-class Rows(WithIndices):
+class FieldOffsets(WithIndices):
     """Checked ids -> int64 rows, both [B,slots], or of any shape where there is just one slot."""
 
     starts: Tensor
@@ -75,6 +87,8 @@ class Rows(WithIndices):
             (f, start) for f, start in zip(fields, first_rows(fields), strict=False) for _ in range(f.slots)
         ]
         self.names = json.dumps([field.name for field, _ in columns])
+        self.slots = len(columns)
+        self.layout = ", ".join(f.name if f.slots == 1 else f"{f.name} x{f.slots}" for f in fields)
         self._register_indices(
             starts=[start for _, start in columns], lasts=[start + f.size - 1 for f, start in columns]
         )
@@ -84,5 +98,35 @@ class Rows(WithIndices):
             plain = _mode.reference or torch.onnx.is_in_onnx_export()  # the graph must hold no op of ours
             route = _rows_or_end if plain else _op
         else:
-            route = _op if transformed() or type(ids) is not Tensor else _rows
+            route = _rows if _is_readable(ids) else _op
         return route(ids.long(), self.starts, self.lasts, self.names)
+
+    def check_layout(self, owner: object, ids: Tensor, values: Tensor | None) -> None:
+        """ids and values are [B,slots] on our device. An error starts with the name of the owner's class."""
+        if torch.jit.is_tracing():  # where sizes are tensors
+            return
+        device = self.starts.device
+        require_integers(owner, "ids", ids)
+        require_tensor(owner, "ids", ids, device)
+        if values is not None:
+            require_tensor(owner, "values", values, device)
+        if ids.dim() != 2 or ids.shape[1] != self.slots:
+            raise ValueError(
+                f"{type(owner).__name__}: ids must be [B, {self.slots}] for {self.layout}, "
+                f"got {list(ids.shape)}"
+            )
+        if values is not None and values.shape != ids.shape:
+            raise ValueError(
+                f"{type(owner).__name__}: values must be {list(ids.shape)} for {self.layout}, "
+                f"got {list(values.shape)}"
+            )
+
+    def check_range(self, ids: Tensor) -> None:
+        """The check of `forward` alone, for int64 ids. It is left out in a graph and off the CPU."""
+        if (
+            not torch.compiler.is_compiling()
+            and not torch.jit.is_tracing()
+            and _is_readable(ids)
+            and ids.is_cpu
+        ):
+            _require_in_range(ids, self.starts, self.lasts, self.names)

@@ -1,0 +1,8 @@
+"""The parts that the CTR models are built from, for models of your own."""
+
+from ._embedding import FieldEmbedding, LinearTerm
+from ._mlp import MLP
+from .ctr._model import CTRModel
+from .ctr._recipe import Recipe
+
+__all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe"]
