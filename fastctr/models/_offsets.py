@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,26 +23,20 @@ def _rows_or_end(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tens
     return torch.where((rows >= starts) & (rows <= lasts), rows, lasts[-1] + 1)
 
 
-def _require_in_range(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> None:
-    """For int64 ids on the CPU. Read as unsigned, a negative id is too large, so one test finds both."""
-    sizes = lasts.numpy() - starts.numpy() + 1
-    bad = ids.numpy().view(np.uint64) >= sizes.view(np.uint64)
-    if bad.any():
-        index = np.argwhere(bad)[0].tolist()
-        column = index[-1] if len(sizes) > 1 else 0
-        raise IndexError(
-            f"ids of field {json.loads(names)[column]!r} must be in [0, {sizes[column]}), "
-            f"got {int(ids[tuple(index)])} at {index}"
-        )
-
-
 def _rows(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
     """ids [...,S]; each column's first and last row, [S] twice; each column's field, as JSON."""
     ids = ids.contiguous()
     if not ids.is_cpu:
         return _rows_or_end(ids, starts, lasts, names)
-    _require_in_range(ids, starts, lasts, names)
-    return ids + starts
+    rows = ids + starts
+    if not torch.equal(rows, allowed := rows.clamp(starts, lasts)):
+        index = (rows != allowed).nonzero()[0].tolist()
+        column = index[-1] if len(starts) > 1 else 0
+        name, size = json.loads(names)[column], int((lasts - starts)[column]) + 1
+        raise IndexError(
+            f"ids of field {name!r} must be in [0, {size}), got {int(ids[tuple(index)])} at {index}"
+        )
+    return rows
 
 
 def _batched_rows(
@@ -64,10 +57,6 @@ _library.impl("table_rows", _rows, "CompositeExplicitAutograd")
 _op = torch.ops.fastctr.table_rows.default
 torch.library.register_fake(_op, lambda ids, *_: ids.new_empty(ids.shape), lib=_library)
 torch.library.register_vmap(_op, _batched_rows, lib=_library)
-
-
-def _is_readable(ids: Tensor) -> bool:
-    return type(ids) is Tensor and not transformed()
 
 
 def first_rows(fields: Sequence[Field]) -> list[int]:
@@ -98,7 +87,7 @@ class FieldOffsets(WithIndices):
             plain = _mode.reference or torch.onnx.is_in_onnx_export()  # the graph must hold no op of ours
             route = _rows_or_end if plain else _op
         else:
-            route = _rows if _is_readable(ids) else _op
+            route = _op if transformed() or type(ids) is not Tensor else _rows
         return route(ids.long(), self.starts, self.lasts, self.names)
 
     def check_layout(self, owner: object, ids: Tensor, values: Tensor | None) -> None:
@@ -122,11 +111,6 @@ class FieldOffsets(WithIndices):
             )
 
     def check_range(self, ids: Tensor) -> None:
-        """The check of `forward` alone, for int64 ids. It is left out in a graph and off the CPU."""
-        if (
-            not torch.compiler.is_compiling()
-            and not torch.jit.is_tracing()
-            and _is_readable(ids)
-            and ids.is_cpu
-        ):
-            _require_in_range(ids, self.starts, self.lasts, self.names)
+        """For ids whose rows are not wanted. It checks nothing in a graph or off the CPU."""
+        if ids.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+            self(ids)

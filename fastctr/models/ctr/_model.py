@@ -110,9 +110,17 @@ class CTRModel(Model):
         self._offsets.check_layout(self, ids, values)
         if not torch.jit.is_tracing():  # where sizes are tensors
             self._check_dense(dense, ids.shape[0], ids.device)
-        ids = ids.long()
-        self._offsets.check_range(ids)  # for a subclass's own tables, which may not
-        return ids
+        if not torch.compiler.is_compiling() and not self._has_table_of_all_fields():
+            self._offsets.check_range(ids)
+        return ids.long()
+
+    def _has_table_of_all_fields(self) -> bool:
+        """Such a table checks the range of every id itself."""
+        for module in self._modules.values():
+            table = module.table if isinstance(module, LinearTerm) else module
+            if isinstance(table, FieldTable) and table.fields == self.fields:
+                return True
+        return False
 
     def _check_dense(self, dense: Tensor | None, batch: int, device: torch.device) -> None:
         if dense is None:
