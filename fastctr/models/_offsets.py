@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..ops._dispatch import _mode, transformed
+from ._checks import require_integers, require_tensor
 from ._field import Field
 from ._indices import WithIndices
 
@@ -63,7 +64,7 @@ def first_rows(fields: Sequence[Field]) -> list[int]:
     return list(accumulate((field.size for field in fields), initial=0))
 
 
-class Rows(WithIndices):
+class FieldOffsets(WithIndices):
     """Checked ids -> int64 rows, both [B,slots], or of any shape where there is just one slot."""
 
     starts: Tensor
@@ -75,6 +76,8 @@ class Rows(WithIndices):
             (f, start) for f, start in zip(fields, first_rows(fields), strict=False) for _ in range(f.slots)
         ]
         self.names = json.dumps([field.name for field, _ in columns])
+        self.slots = len(columns)
+        self.layout = ", ".join(f.name if f.slots == 1 else f"{f.name} x{f.slots}" for f in fields)
         self._register_indices(
             starts=[start for _, start in columns], lasts=[start + f.size - 1 for f, start in columns]
         )
@@ -86,3 +89,28 @@ class Rows(WithIndices):
         else:
             route = _op if transformed() or type(ids) is not Tensor else _rows
         return route(ids.long(), self.starts, self.lasts, self.names)
+
+    def check_layout(self, owner: object, ids: Tensor, values: Tensor | None) -> None:
+        """ids and values are [B,slots] on our device. An error starts with the name of the owner's class."""
+        if torch.jit.is_tracing():  # where sizes are tensors
+            return
+        device = self.starts.device
+        require_integers(owner, "ids", ids)
+        require_tensor(owner, "ids", ids, device)
+        if values is not None:
+            require_tensor(owner, "values", values, device)
+        if ids.dim() != 2 or ids.shape[1] != self.slots:
+            raise ValueError(
+                f"{type(owner).__name__}: ids must be [B, {self.slots}] for {self.layout}, "
+                f"got {list(ids.shape)}"
+            )
+        if values is not None and values.shape != ids.shape:
+            raise ValueError(
+                f"{type(owner).__name__}: values must be {list(ids.shape)} for {self.layout}, "
+                f"got {list(values.shape)}"
+            )
+
+    def check_range(self, ids: Tensor) -> None:
+        """For ids whose rows are not wanted. It checks nothing in a graph or off the CPU."""
+        if ids.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+            self(ids)
