@@ -1,8 +1,10 @@
-"""The `fastctr` command. A subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+"""The `fastctr` command. A subcommand is a module with `EXAMPLE`, `add_arguments(parser)` and `run(args)`."""
 
 import argparse
 import sys
+import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from .. import __version__
 from . import _bench, _evaluate, _export, _predict, _recommend, _train
@@ -34,10 +36,22 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fastctr", allow_abbrev=False)
+    first_steps = "\n".join(module.EXAMPLE.splitlines()[0] for module in (_train, _predict, _bench))
+    parser = argparse.ArgumentParser(prog="fastctr", **_showing(first_steps))
     parser.add_argument("--version", action="version", version=f"fastctr {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = module.__doc__
-        module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+        module.add_arguments(
+            commands.add_parser(name, help=summary, description=summary, **_showing(module.EXAMPLE))
+        )
     return parser
+
+
+def _showing(example: str) -> dict[str, Any]:
+    """The options of a parser whose help ends in an example."""
+    return {
+        "epilog": f"example:\n{textwrap.indent(example, '  ')}",
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }

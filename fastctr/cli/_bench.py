@@ -18,6 +18,7 @@ from ..bench._measure import unless_out_of_memory, within_free_memory
 from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case
 
+EXAMPLE = "fastctr bench --quick"
 # At the batches of the CPU, a GPU would mostly wait for Python.
 _SCALES = {"cpu": [1], "cuda": [8, 32]}
 

@@ -4,15 +4,20 @@ import argparse
 import json
 
 from ..training import evaluate
-from ._options import add_data, add_device, add_folder, reading
+from ._options import add_data, add_device, add_folder, model, reading
+
+EXAMPLE = "fastctr evaluate run later.csv --group user"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder(parser)
     add_data(parser)
+    parser.add_argument("--weight", metavar="COLUMN", help="sample weights (default: as in training)")
+    parser.add_argument("--group", metavar="COLUMN", help="the groups of gauc (default: as in training)")
     add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    print(json.dumps(evaluate(args.folder, args.data, device=args.device, **reading(args)), indent=2))
+    options = {"weight": args.weight, "group": args.group, "model": model(args), "device": args.device}
+    print(json.dumps(evaluate(args.folder, args.data, **options, **reading(args)), indent=2))
     return 0

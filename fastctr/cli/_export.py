@@ -3,7 +3,9 @@
 import argparse
 
 from ..training import export
-from ._options import add_folder
+from ._options import add_folder, model
+
+EXAMPLE = "fastctr export run --out model.onnx"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    print(export(args.folder, args.out))
+    print(export(args.folder, args.out, model=model(args)))
     return 0

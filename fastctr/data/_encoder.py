@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._atomic import replacing
 from ..models._field import as_fields
 from . import _format_1
 from ._arrow import in_threads
@@ -109,9 +110,13 @@ class Encoder:
 
     def describe(self) -> str:
         """A line for each column and cross: its name, its kind and what was fitted."""
+        return self._describe(weight=None)
+
+    def _describe(self, weight: str | None) -> str:
         label = self._label
         meaning = "a number" if label.regression else f"positive: {label.positive or '1, true or yes'}"
         lines = [(self.label, "label", meaning)] + [(f.name, f.kind, f.summary()) for f in self._features]
+        lines += [] if weight is None else [(weight, "weight", "")]
         used = {name for name, _, _ in lines}
         lines += [
             (name, "ignored", "give it a kind to use it")
@@ -125,12 +130,9 @@ class Encoder:
         """Write encoder.json in the folder."""
         features = [{"kind": feature.kind, **_saved(feature)} for feature in self._features]
         content = {"version": _VERSION, "layout": self.layout, "label": self._label, "features": features}
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        partial = Path(folder, f"{_FILE}.partial")
-        partial.write_text(
-            json.dumps(content, ensure_ascii=False, allow_nan=False, default=_saved), encoding="utf-8"
-        )
-        partial.replace(Path(folder, _FILE))
+        with replacing(Path(folder, _FILE)) as partial:
+            text = json.dumps(content, ensure_ascii=False, allow_nan=False, default=_saved)
+            partial.write_text(text, encoding="utf-8")
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Encoder":

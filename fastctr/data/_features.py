@@ -2,21 +2,40 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Literal, get_args
 
-KINDS = (
-    "categorical",
-    "integer",
-    "real",
-    "timestamp",
-    "vector",
-    "numeric",
-    "bucketed",
-    "dense",
-    "multi",
-    "ignore",
-)
-_MAX_SLOTS = 10_000
+from pydantic import AfterValidator, AllowInfNan, Field
+
+from .._validation import Count, check_fields
+
+Kind = Literal[
+    "categorical", "integer", "real", "timestamp", "vector", "numeric", "bucketed", "dense", "multi", "ignore"
+]
+KINDS: tuple[str, ...] = get_args(Kind)
+
+
+def _several(columns: Sequence[str | int]) -> Sequence[str | int]:
+    if not len(set(columns)) == len(columns) > 1:
+        raise ValueError
+    return columns
+
+
+_Columns = Annotated[Sequence[str | int], Field(description="a list of columns")]
+_Separators = Annotated[
+    Mapping[str, Annotated[str, Field(min_length=1)]] | Sequence[str | int],
+    Field(description="a list of columns, or a separator for each column"),
+]
+_Crosses = Annotated[
+    Sequence[Annotated[Sequence[str | int], AfterValidator(_several)]],
+    Field(description="a list of lists of two or more different columns"),
+]
+_Buckets = Annotated[
+    Mapping[str, Annotated[int, Field(ge=1, lt=2**31)]],
+    Field(description="a number of buckets for each column, from 1 to 2^31 - 1"),
+]
+_Cells = Annotated[
+    Sequence[str | bool | Annotated[float, AllowInfNan()]], Field(description="a list of cells")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,52 +63,28 @@ class Features:
         day_first: whether 01/02/2024 is in February, where the dates themselves do not tell
     """
 
-    categorical: Sequence[str] = ()
-    integer: Sequence[str] = ()
-    real: Sequence[str] = ()
-    timestamp: Sequence[str] = ()
-    vector: Sequence[str] = ()
-    numeric: Sequence[str] = ()
-    bucketed: Sequence[str] = ()
-    dense: Sequence[str] = ()
-    multi: Mapping[str, str] | Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    default: str | None = None
-    crosses: Sequence[Sequence[str]] = ()
-    hashed: Mapping[str, int] = field(default_factory=dict)
-    min_count: int = 2
-    max_slots: int = 64
-    missing: Sequence[str | int | float] = ()
+    categorical: _Columns = ()
+    integer: _Columns = ()
+    real: _Columns = ()
+    timestamp: _Columns = ()
+    vector: _Columns = ()
+    numeric: _Columns = ()
+    bucketed: _Columns = ()
+    dense: _Columns = ()
+    multi: _Separators = ()
+    ignore: _Columns = ()
+    default: Kind | None = None
+    crosses: _Crosses = ()
+    hashed: _Buckets = field(default_factory=dict)
+    min_count: Count = 2
+    max_slots: Annotated[int, Field(ge=1, le=10_000, description="an integer from 1 to 10,000")] = 64
+    missing: _Cells = ()
     day_first: bool | None = None
 
     def __post_init__(self) -> None:
-        for kind in KINDS:
-            names = getattr(self, kind)
-            listed = _is_list(names, str | int) or (kind == "multi" and isinstance(names, Mapping))
-            self._require(kind, listed, "a list of columns")
-        if isinstance(self.multi, Mapping):
-            separated = all(isinstance(mark, str) and mark for mark in self.multi.values())
-            self._require("multi", separated, "a separator for each column")
-        self._require("default", self.default in (None, *KINDS), "one of " + ", ".join(KINDS))
-        crosses = _is_list(self.crosses, list | tuple)
-        crosses = crosses and all(_is_list(c, str | int) and len(set(c)) == len(c) > 1 for c in self.crosses)
-        self._require("crosses", crosses, "a list of lists of two or more different columns")
-        hashed = isinstance(self.hashed, Mapping) and all(map(_is_count, self.hashed.values()))
-        self._require("hashed", hashed, "a number of buckets for each column, from 1 to 2^31 - 1")
-        self._require("min_count", _is_count(self.min_count), "an integer of at least 1")
-        slots = _is_count(self.max_slots) and self.max_slots <= _MAX_SLOTS
-        self._require("max_slots", slots, f"an integer from 1 to {_MAX_SLOTS:,}")
-        self._require("day_first", isinstance(self.day_first, bool | None), "true or false")
-        self._require("missing", _is_list(self.missing, str | int | float), "a list of cells")
+        check_fields(self, "features: ")
 
-    def _require(self, key: str, holds: bool, wanted: str) -> None:
-        if not holds:
-            raise ValueError(f"features: {key} must be {wanted}, got {getattr(self, key)!r}")
-
-
-def _is_list(value: object, kind: Any) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and 1 <= value < 2**31
+    def _named(self) -> list[str]:
+        """The columns that it asks to be used."""
+        groups = [*(getattr(self, kind) for kind in KINDS if kind != "ignore"), *self.crosses, self.hashed]
+        return [str(name) for group in groups for name in group]

@@ -87,8 +87,8 @@ def _add_later(store: Store, file: File, options: Options, wanted: list[str], fi
     part = _read_file(file.path, options)
     own = _names(part, options)[0]
     if sorted(own) != sorted(wanted):
-        spelled = {folded(name): name for name in wanted}
-        own = [name if name in spelled.values() else spelled.get(folded(name), name) for name in own]
+        by_fold = {folded(name): name for name in wanted}
+        own = [name if name in by_fold.values() else by_fold.get(folded(name), name) for name in own]
     # pandas writes its index only into those parts whose rows were filtered.
     if differing := ({*own, *file.partitions} ^ set(wanted)) - {_PANDAS_INDEX}:
         raise ValueError(

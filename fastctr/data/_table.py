@@ -202,8 +202,8 @@ class Table:
             if not whole and size > max(_SAMPLE_BYTES, 100 * distinct):
                 break
         written = Counts.merged(parts)
-        spelled = self._spelling(written.texts)
-        return written if spelled is written.texts else Counts.of(spelled, written.rows)
+        texts = self._spelling(written.texts)
+        return written if texts is written.texts else Counts.of(texts, written.rows)
 
     def _name(self, key: str | int) -> str:
         """The column of this name, or of this name in a typed header (`age:float`), or at this position."""

@@ -2,7 +2,7 @@
 
 from ._embedding import FieldEmbedding, LinearTerm
 from ._mlp import MLP
+from ._recipe import Recipe
 from .ctr._model import CTRModel
-from .ctr._recipe import Recipe
 
 __all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe"]

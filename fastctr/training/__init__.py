@@ -3,19 +3,23 @@
 The functions that read files or model folders need the `train` extra, and import it when they are called.
 """
 
-from ._cooperate import cooperate
-from ._export import export
-from ._lazy_adam import LazyAdam
-from ._peers import ParallelPeers, SerialPeers
-from ._recommend import Recommendation, recommend
-from ._task import Trained
-from ._train import train
-from ._trained import evaluate, load, predict
+from ._commands.evaluate import evaluate
+from ._commands.export import export
+from ._commands.load import load
+from ._commands.predict import predict
+from ._commands.recommend import recommend
+from ._commands.train import Results, train
+from ._engine.lazy_adam import LazyAdam
+from ._engine.trained import Trained
+from ._engine.types import Recommendation
+from ._pcrec.merge import cooperate
+from ._pcrec.peers import ParallelPeers, SerialPeers
 
 __all__ = [
     "LazyAdam",
     "ParallelPeers",
     "Recommendation",
+    "Results",
     "SerialPeers",
     "Trained",
     "cooperate",

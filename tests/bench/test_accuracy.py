@@ -7,8 +7,10 @@ import pytest
 from benchmarks.accuracy import ctr
 from benchmarks.accuracy.__main__ import ENTRIES, RESULTS, main, select
 from benchmarks.accuracy.entry import Entry, misses
-from fastctr.training._config import read_config
-from fastctr.training._task import Job, model_class, task_class
+from fastctr.training._classes import model_class
+from fastctr.training._engine.config import read_config
+from fastctr.training._engine.task import Job
+from fastctr.training._tasks import task_class
 
 
 def toy(name, target):

@@ -6,8 +6,10 @@ import pytest
 
 from benchmarks.accuracy import matching
 from benchmarks.accuracy.__main__ import RESULTS
-from fastctr.training._config import read_config
-from fastctr.training._task import Job, model_class, task_class
+from fastctr.training._classes import model_class
+from fastctr.training._engine.config import read_config
+from fastctr.training._engine.task import Job
+from fastctr.training._tasks import task_class
 
 
 @pytest.mark.parametrize("entry", matching.ENTRIES, ids=lambda entry: entry.name)

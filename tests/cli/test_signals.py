@@ -12,7 +12,7 @@ import pytest
 
 import fastctr
 from fastctr.cli import _train, main
-from fastctr.training._loop import Loop
+from fastctr.training._engine.loop import Loop
 from tests.support.probes import run_python
 from tests.training.clicks import rows, write
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fastctr.cli import main
+from fastctr.cli import _parser, main
 from tests.support.probes import run_python
 from tests.training.clicks import rows, write
 
@@ -39,6 +39,38 @@ def test_from_a_file_to_scores(tmp_path, capsys):
     assert (header, len(scores)) == ("score", 50)
 
 
+def test_set_wins_over_the_file_and_a_flag_over_both(tmp_path):
+    (tmp_path / "run.toml").write_text("[training]\nepochs = 9\nlearning_rate = 1.0\n")
+    settings = "training.learning_rate=0.01 training.epochs=5 data.label=click model.hidden=[4,2]"
+    settings += " features.hashed.user=3 features.hashed.item=2"
+    command = "train log.csv log.csv --model dnn --config run.toml --epochs 1 --out out"
+    assert main([*command.split(), *(f"--set={each}" for each in settings.split())]) == 0
+    config = json.loads((tmp_path / "out/model/model.json").read_text())["config"]
+    assert (config["training"]["learning_rate"], config["training"]["epochs"]) == (0.01, 1)
+    assert (config["model"], config["features"]) == ({"hidden": [4, 2]}, {"hashed": {"user": 3, "item": 2}})
+
+
+def test_a_class_of_ones_own_is_named_by_its_module(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "my_fm.py").write_text("from fastctr.models import FM\n\n\nclass Mine(FM): ...\n")
+    command = "train log.csv --model my_fm:Mine --label click --epochs 1 --out out"
+    assert main(command.split()) == 0
+    assert main(["evaluate", "out", "log.csv"]) == 2
+    assert "--model your_module:Mine" in capsys.readouterr().err
+    assert main(["evaluate", "out", "log.csv", "--model", "my_fm:Mine", "--group", "user"]) == 0
+    assert "gauc" in json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("command", ["", "train", "evaluate", "predict", "recommend", "export", "bench"])
+def test_help_ends_in_examples_that_parse(command, capsys):
+    with pytest.raises(SystemExit):
+        main([*command.split(), "--help"])
+    examples = capsys.readouterr().out.partition("example:\n")[2].splitlines()
+    assert examples
+    for example in examples:
+        assert _parser().parse_args(example.split()[1:]).command.startswith(command)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -48,6 +80,11 @@ def test_from_a_file_to_scores(tmp_path, capsys):
         ("train log.csv --model fm --label click --config broken.toml --out out", "not valid TOML"),
         ("train log.csv --model fm --label click --config absent.toml --out out", "absent.toml"),
         ("train log.csv --model fm --label click --seed -1 --out out", "seed must be at least 0"),
+        ("train log.csv --model fm --label click --set epochs=3 --out out", "--set takes TABLE.KEY=VALUE"),
+        ("train log.csv --model fm --label click --set training.epoch=3 --out out", "did you mean epochs?"),
+        ("train log.csv --model fm --label click --set trainig.epochs=3 --out out", "did you mean training?"),
+        ("train log.csv --model fm --label click --init absent --out out", "absent holds no model"),
+        ("train log.csv --model absent:Mine --label click --out out", "No module named 'absent'"),
         ("evaluate out log.csv", "out holds no model"),
         ("predict out log.csv --out log.csv", "log.csv is the data"),
         ("predict out log.csv --out .", "name a file to write"),
@@ -81,4 +118,4 @@ def test_the_commands_import_no_extra_until_they_run():
     loaded = run_python(
         "import sys, fastctr.cli; from fastctr.training import *; print(*sys.modules)"
     ).split()
-    assert not {"pyarrow", "matplotlib", "onnx", "pandas", "safetensors", "sklearn"} & set(loaded)
+    assert not {"pyarrow", "matplotlib", "onnx", "pandas", "pydantic", "safetensors"} & set(loaded)

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from fastctr.training import LazyAdam, _lazy_adam
+from fastctr.training import LazyAdam
+from fastctr.training._engine import lazy_adam as _lazy_adam
 from tests.support.gpu import as_on_an_untested_gpu
 from tests.support.probes import kernels_called
 from tests.training.test_lazy_adam import batches, by_hand, sparse, stepped

@@ -37,10 +37,18 @@ def tables(name="FM", **given):
     return given
 
 
-def fit(source, out, name="FM", *, valid=None, test=None, overwrite=False, quiet=True, **given):
+def fit(source, out, name="FM", *, valid=None, test=None, init=None, overwrite=False, quiet=True, **given):
     config = tables(name, **given)
     return train(
-        source, model=name, out=out, valid=valid, test=test, config=config, overwrite=overwrite, quiet=quiet
+        source,
+        model=name,
+        out=out,
+        valid=valid,
+        test=test,
+        init=init,
+        config=config,
+        overwrite=overwrite,
+        quiet=quiet,
     )
 
 

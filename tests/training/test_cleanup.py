@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fastctr.training import _loop, load
-from fastctr.training._lock import locked
+from fastctr.training import load
+from fastctr.training._engine import loop as _loop
+from fastctr.training._store.lock import locked
 
 from .clicks import fit
 

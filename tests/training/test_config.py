@@ -5,7 +5,10 @@ import pytest
 
 import fastctr
 from fastctr.training import train
-from fastctr.training._config import check_options, defaults, read_config
+from fastctr.training._classes import check_options, defaults
+from fastctr.training._engine.config import read_config
+
+SUPPLIED = ["num_items", "neighbours"]
 
 
 def test_a_file_and_a_dict_agree_and_arguments_win(tmp_path):
@@ -40,10 +43,10 @@ def test_given_holds_what_the_user_gave_and_no_default():
 @pytest.mark.parametrize("name", fastctr.models.__all__)
 def test_every_option_of_every_model_can_be_set(name):
     kind = getattr(fastctr.models, name)
-    check_options(kind, defaults(kind), "model")
+    check_options(kind, defaults(kind), SUPPLIED)
     for key in defaults(kind):
         with pytest.raises(ValueError, match=rf"\[model\] {key} must be "):
-            check_options(kind, {key: {"a": 1}}, "model")
+            check_options(kind, {key: {"a": 1}}, SUPPLIED)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +60,7 @@ def test_every_option_of_every_model_can_be_set(name):
         ({"training": {"epochs": 0}}, "epochs must be at least 1"),
         ({"training": {"l2": float("nan")}}, "l2 must be a finite number"),
         ({"training": {"online": "no"}}, "online must be true or false"),
-        ({"training": {"optimizer": "lion"}}, "must be 'adam' or 'adagrad' or 'sgd'"),
+        ({"training": {"optimizer": "lion"}}, "must be 'adam', 'adagrad' or 'sgd'"),
         ({"training": {"monitor": "f1"}}, "monitor must be one of auc, log_loss"),
         ({"training": {"device": "tpu"}}, "device must be cpu, cuda or cuda:N"),
         ({"training": {"device": "cuda:99"}}, "device cuda:99"),
@@ -65,11 +68,20 @@ def test_every_option_of_every_model_can_be_set(name):
         ({"training": {"online": True}, "pcrec": {}}, "does not go with"),
         ({"pcrec": {"gamma": 0.1}}, 'gamma and percentile need method="parameter"'),
         ({"model": {"cin_sizes": [4]}}, "of DeepFM has no key 'cin_sizes': choose from embed_dim"),
-        ({"model": {"hidden": 400}}, "hidden must be a list, each entry an integer"),
+        ({"model": {"hidden": 400}}, "hidden must be a list, got 400"),
+        ({"model": {"hidden": [4, "2"]}}, "hidden must be a list, each entry an integer"),
+        ({"model": {"hidden": object()}}, "hidden must be made of numbers"),
+        ({"data": {"negative_rate": 0}}, "negative_rate must be above 0"),
+        ({"data": {"negative_rate": 10}}, "negative_rate must be at most 1"),
+        ({"data": {"negative_rate": 0.5, "regression": True}}, "a regression has no negatives"),
+        ({"data": {"group": "user", "regression": True}}, "a regression has no gauc"),
+        ({"data": {"time": "at", "split": "random"}}, "time holds out the latest rows"),
+        ({"training": {"monitor": "gauc"}}, "monitor must be one of auc, log_loss"),
         ({"model": {"num_dense": 2}}, "no key 'num_dense'"),
         ({"features": {"mincount": 2}}, "did you mean min_count"),
         ({"features": {"ignore": "id"}}, "ignore must be a list"),
-        ({"data": {"test_fraction": 1}}, "test_fraction must be at least 0 and below 1"),
+        ({"data": {"test_fraction": 1}}, "test_fraction must be below 1"),
+        ({"data": {"test_fraction": -1}}, "test_fraction must be at least 0"),
         ({"data": {"user": "u"}}, "for matching models"),
     ],
 )

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 import fastctr
-from fastctr.training import _cooperate, cooperate
+from fastctr.training import cooperate
+from fastctr.training._pcrec import merge as _cooperate
 
 METHODS = [{}, {"criterion": "l1"}, {"method": "parameter"}]
 

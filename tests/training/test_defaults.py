@@ -10,7 +10,8 @@ import torch
 
 from fastctr import models
 from fastctr.models.ctr._model import CTRModel
-from fastctr.training import _ctr, evaluate, export, load, predict, train
+from fastctr.training import evaluate, export, load, predict, train
+from fastctr.training._tasks.ctr import task as _ctr
 
 from .clicks import weights
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from fastctr.training._runtime import flushing_denormals
+from fastctr.training._engine.runtime import flushing_denormals
 from tests.support.backend import use_threads
 
 pytestmark = pytest.mark.cpu_only

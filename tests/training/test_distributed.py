@@ -12,9 +12,11 @@ import torch
 
 import fastctr
 from fastctr.cli import main
-from fastctr.training import _train, predict
+from fastctr.training import predict
+from fastctr.training._commands import run
 
 from .clicks import fit, rows, weights, write
+from .own_models import Plain
 
 pytestmark = pytest.mark.cpu_only
 
@@ -24,6 +26,7 @@ JOBS = {
     "dense": {"name": "DeepFM", "training": TRAINING},
     "sparse": {"name": "FFM", "model": {"sparse": True}, "training": TRAINING},
     "peers": {"name": "DNN", "pcrec": {"criterion": "l1"}, "training": TRAINING | {"pretrain_epochs": 1}},
+    "own": {"name": Plain, "data": {"weight": "price", "negative_rate": 0.5}, "training": TRAINING},
     "online": {"training": TRAINING | {"online": True, "epochs": 1, "optimizer": "sgd"}},
 }
 
@@ -40,14 +43,23 @@ def command(folder, out):
     ]
 
 
+def two_days(log, out):
+    fit(log, out, training=TRAINING)
+    later = [row | {"user": row["user"].upper()} for row in rows(seed=1)]
+    return fit(later, out, init=out, training=TRAINING)
+
+
 def rank(folder):
-    _train.draw_curves = lambda path, results: None
+    run.draw_curves = lambda path, results: None
     assert main(command(folder, "command")) == 0
     number = int(os.environ["RANK"])
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=number, world_size=2)
     results = {name: fit(folder / "log.csv", folder / name, **job) for name, job in JOBS.items()}
     with pytest.raises(ValueError, match="holds a model"):
         fit(folder / "log.csv", folder / "dense")
+    with pytest.raises(ValueError, match="name a folder"):
+        fit(folder / "log.csv", None)
+    results["warm"] = two_days(folder / "log.csv", folder / "warm")
     (folder / f"{number}.json").write_text(json.dumps(results))
     torch.distributed.destroy_process_group()
 
@@ -80,9 +92,10 @@ def ranks(tmp_path_factory):
     return folder, done
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", [*JOBS, "warm"])
 def test_two_ranks_match_one_process(name, ranks, clicks, tmp_path):
-    folder, expected = ranks[0], fit(clicks, tmp_path / "one", **JOBS[name])
+    folder, out = ranks[0], tmp_path / "one"
+    expected = two_days(clicks, out) if name == "warm" else fit(clicks, out, **JOBS[name])
     torch.testing.assert_close(weights(folder / name), weights(tmp_path / "one"))
     first, second = (json.loads((folder / f"{number}.json").read_text())[name] for number in (0, 1))
     assert first == second

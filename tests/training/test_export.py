@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import fastctr
-from fastctr.training import _export, export, load
+from fastctr.training import export, load
+from fastctr.training._commands import export as _export
 
 from .clicks import fit, rows, write
 

@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from fastctr.models import FM
-from fastctr.training import _loop, load
-from fastctr.training._files import load_tree, save_tree
-from fastctr.training._folder import Folder
-from fastctr.training._task import task_class
+from fastctr.training import load
+from fastctr.training._engine import loop as _loop
+from fastctr.training._store.files import load_tree, save_tree
+from fastctr.training._store.folder import Folder
+from fastctr.training._tasks import task_class
 
 from .clicks import fit, rows, weights, write
 
@@ -131,15 +132,15 @@ def test_a_damaged_or_newer_folder_is_named_as_such(clicks, tmp_path):
     saved.write_bytes(saved.read_bytes()[:-8])
     with pytest.raises(ValueError, match=r"weights\.safetensors is damaged"):
         load(tmp_path / "out")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
-    with pytest.raises(ValueError, match=r"has format 3.*upgrade fastctr"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 4}))
+    with pytest.raises(ValueError, match=r"has format 4.*upgrade fastctr"):
         load(tmp_path / "out")
 
 
 def test_a_changed_default_never_makes_a_folder_differ(clicks, tmp_path, monkeypatch, capsys):
     results = fit(clicks, tmp_path / "out")
     interrupt(monkeypatch, 1, clicks, tmp_path / "cut")
-    monkeypatch.setattr(task_class(FM), "base_config", lambda model: {"training": {"patience": 9}})
+    monkeypatch.setattr(task_class(FM), "base_config", lambda *_: {"training": {"patience": 9}})
     assert fit(clicks, tmp_path / "out", quiet=False) == results
     assert "already holds" in capsys.readouterr().err
     assert fit(clicks, tmp_path / "cut", quiet=False) == results

@@ -1,6 +1,7 @@
 """The step and the loop, on a task that lies in memory, against plain PyTorch."""
 
 import copy
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -9,17 +10,25 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fastctr.models import FFM, FM, DeepFM
-from fastctr.training._config import Pcrec, Training
-from fastctr.training._learner import Learner
-from fastctr.training._loop import Loop
-from fastctr.training._report import Console
-from fastctr.training._runtime import World, flushing_denormals
+from fastctr.training._engine.config import Pcrec, Training
+from fastctr.training._engine.learner import Learner
+from fastctr.training._engine.loop import Loop
+from fastctr.training._engine.report import Console
+from fastctr.training._engine.runtime import World, flushing_denormals
+from fastctr.training._engine.task import Samples
+
+
+@dataclass(frozen=True)
+class Labelled(Samples):
+    ids: torch.Tensor
+    labels: torch.Tensor
 
 
 class Toy:
     """Ten samples with ids below 3. Its validation metrics follow a script."""
 
     losses, monitors, num_samples, loss_unit = ("log_loss",), ("auc", "log_loss"), 10, 1
+    starts_trained = False
 
     def __init__(self, device, script=()):
         self.device, self.script, self.validated = device, list(script), []
@@ -32,13 +41,13 @@ class Toy:
             if seed is None
             else torch.randperm(10, generator=torch.Generator().manual_seed(seed))
         )
-        return ((self.ids[rows], self.labels[rows]) for rows in order.split(batch_size))
+        return (Labelled(self.ids[rows], self.labels[rows]) for rows in order.split(batch_size))
 
     def whole(self):
-        return self.ids.to(self.device), self.labels.to(self.device)
+        return Labelled(self.ids.to(self.device), self.labels.to(self.device))
 
     def loss(self, model, batch):
-        return functional.binary_cross_entropy_with_logits(model(batch[0]).float(), batch[1])
+        return functional.binary_cross_entropy_with_logits(model(batch.ids).float(), batch.labels)
 
     def after_step(self, model):
         pass
@@ -49,7 +58,7 @@ class Toy:
         return dict(zip(self.monitors, self.script[len(self.validated) - 1], strict=True))
 
     def score(self, model, batch):
-        return torch.stack([model(batch[0]), batch[1]], 1)
+        return torch.stack([model(batch.ids), batch.labels], 1)
 
 
 def deepfm(**options):
@@ -194,7 +203,7 @@ def test_the_online_pass_scores_each_batch_before_it_learns_from_it(tmp_path, de
     run = loop(task, tmp_path, online=True, batch_size=4, optimizer="sgd", learning_rate=0.5)
     plain, expected = copy.deepcopy(run.model), []
     sgd = torch.optim.SGD(plain.parameters(), 0.5)
-    for batch in zip(*(tensor.split(4) for tensor in task.whole()), strict=True):
+    for batch in map(Labelled, task.whole().ids.split(4), task.whole().labels.split(4)):
         expected.append(task.score(plain, batch).cpu())
         sgd.zero_grad()
         task.loss(plain, batch).backward()

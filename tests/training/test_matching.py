@@ -14,12 +14,14 @@ import torch
 
 import fastctr
 from fastctr.data import read
-from fastctr.training import _train, evaluate, load
-from fastctr.training._config import read_config
-from fastctr.training._matching import MatchingTask
-from fastctr.training._matching_log import Log
-from fastctr.training._matching_rows import Rows
-from fastctr.training._task import Job, model_class
+from fastctr.training import evaluate, load
+from fastctr.training._classes import model_class
+from fastctr.training._commands import run
+from fastctr.training._engine.config import read_config
+from fastctr.training._engine.task import Job
+from fastctr.training._tasks.matching.choices import ChoiceTable
+from fastctr.training._tasks.matching.log import Log
+from fastctr.training._tasks.matching.task import MatchingTask
 
 from . import choices
 from .choices import fit, rows, write
@@ -38,7 +40,7 @@ SMALL = {
 
 @pytest.fixture(autouse=True)
 def no_curves(monkeypatch):
-    monkeypatch.setattr(_train, "draw_curves", lambda *_: None)
+    monkeypatch.setattr(run, "draw_curves", lambda *_: None)
 
 
 @pytest.fixture
@@ -79,7 +81,7 @@ def test_every_model_learns_and_is_restored(name, log, tmp_path):
 
 
 def test_the_config_wins_over_a_models_own_defaults(log, tmp_path):
-    base = MatchingTask.base_config(model_class("LRML"))
+    base = MatchingTask.base_config(model_class("LRML"), None)
     assert read_config({"training": {"seed": 1}}, base).training.learning_rate == 0.005
     results = fit(log, tmp_path / "out", "LRML", training={"epochs": 1})
     assert results["history"][0]["learning_rate"] == 0.03
@@ -122,7 +124,7 @@ def test_times_are_ordered_to_the_nanosecond_across_zones(tmp_path):
     data = write(tmp_path / "log.csv", list(zip("AAA", "123", times, strict=True)), ("user", "item", "when"))
     table = read(data)
     config = read_config({"data": {"user": "user", "item": "item", "time": "when"}})
-    assert Rows(table, config, table.layout).chosen(needs_time=True)[1].tolist() == ["3", "2", "1"]
+    assert ChoiceTable(table, config, table.layout).chosen(needs_time=True)[1].tolist() == ["3", "2", "1"]
 
 
 def test_too_large_a_sample_is_refused_before_the_data_is_read(tmp_path):
@@ -211,7 +213,7 @@ def test_bad_settings_are_refused_before_reading(name, tables, message, tmp_path
 def test_an_epoch_has_each_step_once_with_unseen_negatives(tmp_path):
     tables = {"data": {"valid_fraction": 0, "test_fraction": 0}, "matching": {"negatives": 50}}
     task, _, _ = prepared(pairs(tmp_path / "log.csv", "A0 B1 A2 B3 A1 C4"), "TransRec", **tables)
-    batches = list(task.batches(2, 5, 0, 1))
+    batches = [vars(batch).values() for batch in task.batches(2, 5, 0, 1)]
     users, items, negatives, previous = map(torch.cat, zip(*batches, strict=True))
     assert sorted(torch.stack([users, previous, items], 1).tolist()) == [[0, 0, 2], [0, 2, 1], [1, 1, 3]]
     for user, drawn in zip(users.tolist(), negatives.tolist(), strict=True):

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from fastctr.models import LRML
-from fastctr.training import _train, load, predict, train
-from fastctr.training._migrations import job_from_format_1
-from fastctr.training._task import task_class
+from fastctr.training import load, predict, train
+from fastctr.training._commands import run
+from fastctr.training._store.migrations import job_from_format_1
+from fastctr.training._tasks import task_class
 
 CTR, MORE = Path(__file__).with_name("format_1"), Path(__file__).with_name("format_1_more")
 SMALL = {"embed_dim": 2, "memory_size": 2}
@@ -19,7 +20,7 @@ SMALL = {"embed_dim": 2, "memory_size": 2}
 
 @pytest.fixture(autouse=True)
 def _no_curves(monkeypatch):
-    monkeypatch.setattr(_train, "draw_curves", lambda path, results: None)
+    monkeypatch.setattr(run, "draw_curves", lambda path, results: None)
 
 
 def train_lrml(out, **tables):
@@ -53,7 +54,7 @@ def test_the_same_call_finds_its_model_whatever_the_defaults_are_now(tables, tmp
     out = shutil.copytree(MORE / "matching", tmp_path / "out")
     saved = (out / "model/model.json").read_text()
     monkeypatch.setattr(
-        task_class(LRML), "base_config", lambda model: {"training": {"learning_rate": 1, "l2": 1}}
+        task_class(LRML), "base_config", lambda *_: {"training": {"learning_rate": 1, "l2": 1}}
     )
     assert train_lrml(out, **tables) == json.loads(saved)["metrics"]
     assert "already holds" in capsys.readouterr().err

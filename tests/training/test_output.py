@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from fastctr._atomic import replacing
 from fastctr.cli import main
 from fastctr.training import predict, recommend
-from fastctr.training._files import replacing
-from fastctr.training._output import delimited
+from fastctr.training._commands.output import delimited
 
 from .choices import fit
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastctr.models import GMF, TransRec
-from fastctr.training._ranking import Ranking, summarise
+from fastctr.training._tasks.matching.ranking import Ranking, summarise
 
 SHAPE = (7, 30)
 

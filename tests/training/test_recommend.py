@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from fastctr.cli import main
-from fastctr.training import _train, evaluate, export, load, predict, recommend, train
+from fastctr.training import evaluate, export, load, predict, recommend, train
+from fastctr.training._commands import run
 
 from .choices import fit, rows, write
 
@@ -26,7 +27,7 @@ def frame(rows):
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("matching")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_train, "draw_curves", lambda *_: None)
+        patch.setattr(run, "draw_curves", lambda *_: None)
         for name in ("GMF", "TransRec"):
             fit(frame(rows() + ODD), root / name, name, training={"epochs": 4})
     return root

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import fastctr
-from fastctr.training import _export, evaluate, export, load, predict
+from fastctr.training import evaluate, export, load, predict
+from fastctr.training._commands import export as _export
 
 from .clicks import fit, rows, weights, write
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
+from pydantic import Field
+
+from ..._validation import Natural, check_values
 
 FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
 MAX_COLUMNS = 10_000
@@ -14,45 +17,30 @@ MAX_COLUMNS = 10_000
 class Options:
     """Those of `read`."""
 
-    format: str | None
-    header: bool | None
-    delimiter: str | None
-    columns: Sequence[str] | None
-    skip: int | None
-    quote: str | None
-    decimal: str | None
-    encoding: str | None
-    expect: Sequence[str]
-    like: Mapping[str, Any]
+    format: Annotated[
+        str | None, Field(pattern=f"^({'|'.join(FORMATS)})$", description=f"one of {', '.join(FORMATS)}")
+    ] = None
+    header: bool | None = None
+    delimiter: Annotated[
+        str | None, Field(pattern=r"^(::|[^\r\n])$", description="one character or '::'")
+    ] = None
+    columns: Annotated[Sequence[Any] | None, Field(description="a list of names")] = None
+    skip: Annotated[Natural | None, Field(description="a number of lines")] = None
+    quote: Annotated[
+        str | None, Field(pattern=r"^[\x00-\x09\x0b\x0c\x0e-\x7f]?$", description="one character or empty")
+    ] = None
+    decimal: Annotated[str | None, Field(pattern="^[.,]$", description="'.' or ','")] = None
+    encoding: Annotated[str | None, Field(description="a name such as cp1252")] = None
+    expect: Annotated[Sequence[Any], Field(description="a list of names")] = ()
+    like: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        delimiter, quote = self.delimiter, self.quote
-        for name, holds, wanted in (
-            ("format", self.format in FORMATS, "one of " + ", ".join(FORMATS)),
-            ("header", isinstance(self.header, bool), "true or false"),
-            ("delimiter", delimiter == "::" or _is_character(delimiter), "one character or '::'"),
-            ("columns", isinstance(self.columns, list | tuple), "a list of names"),
-            ("expect", isinstance(self.expect, list | tuple), "a list of names"),
-            ("skip", isinstance(self.skip, int) and self.skip >= 0, "a number of lines"),
-            (
-                "quote",
-                quote == "" or (_is_character(quote) and str(quote).isascii()),
-                "one character or empty",
-            ),
-            ("decimal", self.decimal in (".", ","), "'.' or ','"),
-            ("encoding", isinstance(self.encoding, str), "a name such as cp1252"),
-        ):
-            if (value := getattr(self, name)) is not None and not holds:
-                raise ValueError(f"{name} must be {wanted}, got {value!r}")
+        check_values(Options, {key: x for key, x in vars(self).items() if key != "like" and x is not None})
 
     @property
     def format_1(self) -> bool:
         """Whether the rows are for an encoder of format 1."""
         return self.like.get("spelling") == 1
-
-
-def _is_character(value: object) -> bool:
-    return isinstance(value, str) and len(value) == 1 and value not in "\r\n"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from .._embedding import FieldEmbedding, FieldTable, LinearTerm, LinearWeights
 from .._field import Fields, as_fields, position
 from .._model import Model
 from .._offsets import FieldOffsets, first_rows
-from ._recipe import Recipe
+from .._recipe import Recipe
 
 
 class CTRModel(Model):
@@ -26,6 +26,7 @@ class CTRModel(Model):
     """
 
     recipe: ClassVar[Recipe] = Recipe()
+    _starts_from_fm: ClassVar[bool] = True  # whether pre-training can give it anything
 
     def __init__(self, fields: Fields, num_dense: int = 0, min_fields: int = 1) -> None:
         super().__init__()
@@ -81,17 +82,6 @@ class CTRModel(Model):
             raise self._error(f"vectors of field {name!r} must be {shape}, got {list(vectors.shape)}")
         for table in tables:
             table.narrow(0, first_rows(self.fields)[n], shape[0]).copy_(vectors.unsqueeze(1))
-
-    @torch.no_grad()
-    def _shift_logits_to(self, mean: float, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> None:
-        """Set the last bias, so that the logits of these rows have that mean in eval mode."""
-        bias = self.get_parameter("linear.bias" if hasattr(self, "linear") else "head.bias")
-        training = self.training
-        before = self.eval()(ids, values, dense).mean()
-        bias.add_(1)
-        after = self(ids, values, dense).mean()
-        bias.add_((mean - after) / (after - before))  # a model may weight its bias
-        self.train(training)
 
     def extra_repr(self) -> str:
         dense = f", num_dense={self.num_dense}" if self.num_dense else ""

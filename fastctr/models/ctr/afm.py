@@ -9,8 +9,8 @@ from ...nn._layer import require_rates
 from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import linear
+from .._recipe import Recipe
 from ._model import CTRModel
-from ._recipe import Recipe
 
 
 class _PairAttention(NamedTuple):

@@ -8,8 +8,8 @@ from .._checks import require_sizes
 from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 
 class DCN(CTRModel):

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, checked_sizes, linear
+from .._recipe import Recipe
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 
 class DeepCrossing(CTRModel):

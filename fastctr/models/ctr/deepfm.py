@@ -6,8 +6,8 @@ from ...nn import BiInteraction
 from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 
 class DeepFM(CTRModel):

@@ -5,8 +5,8 @@ from torch import Tensor
 from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 
 class DNN(CTRModel):

@@ -10,8 +10,8 @@ from .._checks import require_sizes
 from .._embedding import FieldEmbedding
 from .._field import Fields
 from .._mlp import linear
+from .._recipe import Recipe
 from ._model import CTRModel
-from ._recipe import Recipe
 
 
 class _GraphAttention(NamedTuple):

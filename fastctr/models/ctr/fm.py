@@ -3,14 +3,15 @@ from torch import Tensor
 from ...nn import BiInteraction
 from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
+from .._recipe import Recipe
 from ._model import CTRModel
-from ._recipe import Recipe
 
 
 class FM(CTRModel):
     """Factorization machine (Rendle, 2010): z = linear + the sum over i < j of <e_i, e_j>."""
 
     recipe = Recipe(table_rate=0.02)
+    _starts_from_fm = False
 
     def __init__(
         self,

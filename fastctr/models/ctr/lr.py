@@ -2,8 +2,8 @@ from torch import Tensor
 
 from .._embedding import LinearTerm
 from .._field import Fields
+from .._recipe import Recipe
 from ._model import CTRModel
-from ._recipe import Recipe
 
 
 class LR(CTRModel):

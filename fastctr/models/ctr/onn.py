@@ -10,8 +10,8 @@ from .._embedding import FieldAware, FieldEmbedding, FieldTable
 from .._field import Field, Fields, positions
 from .._indices import WithIndices
 from .._mlp import MLP, BatchNorm, linear
+from .._recipe import Recipe
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 _Pairs = Sequence[tuple[int, int]]
 

@@ -6,9 +6,9 @@ from .._checks import require_sizes
 from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._crosses import Crosses
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 
 class WideDeep(CTRModel):

@@ -7,8 +7,8 @@ from ...nn._layer import positive_sizes
 from .._embedding import FieldEmbedding, LinearTerm
 from .._field import Fields
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._model import CTRModel, with_dense
-from ._recipe import Recipe
 
 
 class XDeepFM(CTRModel):

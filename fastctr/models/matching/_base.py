@@ -1,8 +1,9 @@
 """What the matching models share: checks, the loss and top-k."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from .._checks import require_ids, require_sizes, require_tensor
 from .._field import Field
 from .._model import Model
 from .._offsets import FieldOffsets
+from .._recipe import Recipe
 from ._interactions import Interactions
 from ._losses import OBJECTIVES
 from ._tables import IdEmbedding
@@ -25,6 +27,10 @@ class MatchingModel(Model):
     """
 
     num_negatives = 1
+    # At 0.001 the small models rank by popularity for about as many epochs as early stopping allows.
+    recipe: ClassVar[Recipe] = Recipe(rate=0.005)
+    _takes_previous: ClassVar[bool] = False  # whether each method also takes each user's previous item
+    _takes_neighbours: ClassVar[bool] = False  # whether it is built with `Interactions.neighbours`
     _chunk_size = 1 << 16  # pairs that `recommend` scores at a time
 
     def __init__(
@@ -74,6 +80,14 @@ class MatchingModel(Model):
         return self._top_k(
             lambda rows, items: self._score(users[rows], items), users, users.shape[0], k, seen, chunk_size
         )
+
+    @classmethod
+    def _pretraining(cls, options: Mapping[str, Any]) -> dict[str, Callable[[int, int], "MatchingModel"]]:
+        """The models to train first, by name. Each is built from the numbers of users and items."""
+        return {}
+
+    def _start_from(self, trained: Mapping[str, Any]) -> None:
+        """Take weights from the models of `_pretraining`, under the same names."""
 
     def _project_moved_(self) -> None:
         """`project_`, if the model has it, for the rows that the last step moved."""

@@ -5,10 +5,11 @@ from ...nn._layer import require_rates
 from .._checks import require_sizes
 from .._indices import WithIndices
 from .._mlp import linear
-from ._base import MatchingModel
+from .._recipe import Recipe
+from ._factorised_start import StartsFromFactorisation
 
 
-class ConvNCF(MatchingModel, WithIndices):
+class ConvNCF(StartsFromFactorisation, WithIndices):
     """2 x 2 convolutions of stride 2 take p q^T down to one cell, and a head scores that. Trained by BPR.
 
     Outer Product-based Neural Collaborative Filtering, 2018.
@@ -19,6 +20,7 @@ class ConvNCF(MatchingModel, WithIndices):
         dropout: before the head.
     """
 
+    recipe = Recipe(rate=0.001)
     _chunk_size = 1 << 9
     _rows: Tensor
     _columns: Tensor

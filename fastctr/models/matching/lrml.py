@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import require_sizes
+from .._recipe import Recipe
 from ._base import MatchingModel
 from ._losses import hinge
 from ._tables import into_unit_ball_, moved_into_unit_ball_
@@ -19,6 +20,9 @@ class LRML(MatchingModel):
         margin: of the hinge.
         share_relation: in `loss`, the negatives use the positive pair's r. Otherwise each has its own.
     """
+
+    # A relation shared with the negatives learns to point at the positive, which serving cannot do.
+    recipe = Recipe(rate=0.005, options={"share_relation": False})
 
     def __init__(
         self,

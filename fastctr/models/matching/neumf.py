@@ -1,4 +1,6 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from ._base import MatchingModel
 from ._tables import IdEmbedding, concatenated
 from .gmf import GMF
 from .mlp import MLP
+
+_MLP_EMBED_DIM = 32
 
 
 class NeuMF(MatchingModel):
@@ -35,7 +39,7 @@ class NeuMF(MatchingModel):
         sparse: bool = False,
     ) -> None:
         if mlp_embed_dim is None:
-            mlp_embed_dim = embed_dim if share_embeddings else 32
+            mlp_embed_dim = embed_dim if share_embeddings else _MLP_EMBED_DIM
         require_sizes(self, embed_dim=embed_dim, mlp_embed_dim=mlp_embed_dim)
         if share_embeddings and mlp_embed_dim != embed_dim:
             raise ValueError(
@@ -48,6 +52,20 @@ class NeuMF(MatchingModel):
             self.mlp_item_embedding = IdEmbedding(num_items, mlp_embed_dim, init_std, sparse)
         self.mlp = _mlp.MLP(2 * mlp_embed_dim, hidden, dropout=dropout, batch_norm=batch_norm)
         self.head = _mlp.linear(embed_dim + self.mlp.out_features, 1)
+
+    @classmethod
+    def _pretraining(cls, options: Mapping[str, Any]) -> dict[str, Callable[[int, int], MatchingModel]]:
+        if options["share_embeddings"]:
+            raise ValueError("NeuMF cannot start from a GMF and an MLP with share_embeddings")
+        tables = {key: options[key] for key in ("init_std", "sparse")}
+        tower = {key: options[key] for key in ("hidden", "dropout", "batch_norm")}
+        return {
+            "GMF": partial(GMF, embed_dim=options["embed_dim"], **tables),
+            "MLP": partial(MLP, embed_dim=options["mlp_embed_dim"] or _MLP_EMBED_DIM, **tables, **tower),
+        }
+
+    def _start_from(self, trained: Mapping[str, Any]) -> None:
+        self.init_from(trained["GMF"], trained["MLP"])
 
     def _score(self, users: Tensor, items: Tensor) -> Tensor:
         p, q = self.user_embedding(users), self.item_embedding(items)

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from .._checks import require_choice, require_ids, require_sizes
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._base import MatchingModel
 from ._losses import OBJECTIVES
 from ._sampling import PADDING
@@ -66,6 +67,8 @@ class NNCF(MatchingModel):
         objective: "bce" or "bpr". BPR cannot see a bias, so with it the head has none.
     """
 
+    recipe = Recipe(rate=0.001)
+    _takes_neighbours = True
     _chunk_size = 1 << 13
 
     def __init__(

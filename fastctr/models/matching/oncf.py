@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from ...nn import CINLayer
 from .._mlp import MLP, BatchNorm, checked_sizes, linear
-from ._base import MatchingModel
+from .._recipe import Recipe
+from ._factorised_start import StartsFromFactorisation
 
 
-class ONCF(MatchingModel):
+class ONCF(StartsFromFactorisation):
     """head(MLP(flat(p q^T))), trained by BPR. Outer Product-based Neural Collaborative Filtering, 2018.
 
     The first layer is a `cin_layer` with D = 1, so the outer product is never stored.
@@ -17,6 +18,7 @@ class ONCF(MatchingModel):
         hidden: by default three layers, each half as wide as its input.
     """
 
+    recipe = Recipe(rate=0.001)
     _chunk_size = 1 << 12
 
     def __init__(

@@ -21,6 +21,8 @@ class TransRec(MatchingModel):
         distance: "l2", "l1" or "squared", the square of L2.
     """
 
+    _takes_previous = True
+
     def __init__(
         self,
         num_users: int,

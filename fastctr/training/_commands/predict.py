@@ -1,0 +1,50 @@
+"""`predict`: a score for each row."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._engine.types import Source
+from .._extra import require_extra
+from .load import load
+from .output import is_parquet, table_writer
+
+
+def predict(
+    folder: str | os.PathLike[str],
+    data: Source,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    keep: str | Sequence[str] = (),
+    model: str | type | None = None,
+    device: str | None = None,
+    **reading: Any,
+) -> np.ndarray:
+    """A score for each row of files or rows in memory, in order: from a CTR model, a click's probability.
+
+    Args:
+        out: a file to write, with the column `score`, as CSV, TSV or Parquet according to its name.
+        keep: columns of the data to write before the score, such as a request's id.
+        model, reading: as in `evaluate`.
+    """
+    require_extra()
+    from ...data._roles import kept_column
+
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    if out is None:
+        if keep:
+            raise ValueError("keep names columns to write beside the scores, so it needs out")
+        return load(folder, model=model, device=device).predict(data, **reading)
+    with table_writer(out, data) as write:
+        trained = load(folder, model=model, device=device)
+        table = trained._read(data, reading)
+        columns = {name: kept_column(table, name, is_parquet(out)) for name in map(table._name, keep)}
+        if "score" in columns:
+            raise ValueError(
+                "the column 'score' cannot be kept, since the scores are written under that name"
+            )
+        scores = trained._predict(table)
+        write(columns | {"score": scores})
+    return scores

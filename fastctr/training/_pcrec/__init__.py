@@ -1,0 +1,1 @@
+"""PCRec: two peers that train apart and merge."""

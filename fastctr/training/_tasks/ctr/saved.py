@@ -1,0 +1,37 @@
+"""A CTR model's own files in its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ....data import Encoder
+from ..._store.damage import blaming
+from ..._store.files import read_json, write_json
+from ..._store.migrations import upgraded_ctr
+from .scoring import Target
+
+_SETTINGS, _ENCODER = "ctr.json", "encoder"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All of a model but its class and its weights."""
+
+    options: dict[str, Any]
+    encoder: Encoder
+    target: Target
+
+    @classmethod
+    def load(cls, folder: Path, regression: bool) -> "Blueprint":
+        with blaming(folder):
+            saved = upgraded_ctr(read_json(folder / _SETTINGS), regression)
+            return cls(saved["options"], Encoder.load(folder / _ENCODER), Target(**saved["target"]))
+
+    def save(self, folder: Path) -> None:
+        self.encoder.save(folder / _ENCODER)
+        write_json(folder / _SETTINGS, {"options": self.options, "target": vars(self.target)})
+
+
+def saved_options(folder: Path) -> dict[str, Any]:
+    """Without the cost of the vocabularies."""
+    return read_json(folder / _SETTINGS)["options"]

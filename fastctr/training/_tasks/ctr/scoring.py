@@ -1,0 +1,112 @@
+"""From a CTR model's output to scores and metrics."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....data import Encoded, Encoder
+from ..._engine.runtime import moved
+from ..._engine.types import Metrics
+from .metrics import click_metrics, regression_metrics, sigmoid
+from .truth import Truth
+
+_SCORING_BATCH = 4096
+_SMALLEST_RATE = 1e-9
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the model's output stands for: a click's logit, or a label less `shift` and over `scale`.
+
+    Attributes:
+        mean: of the training labels, which is what a constant model predicts. Format 1 does not have it.
+    """
+
+    regression: bool
+    mean: float | None = None
+    shift: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, truth: Truth, regression: bool) -> "Target":
+        mean = truth.mean_label()
+        if not regression:
+            return cls(False, min(max(mean, _SMALLEST_RATE), 1 - _SMALLEST_RATE))
+        deviation = math.sqrt(np.average((truth.labels - mean) ** 2, weights=truth.weights))
+        return cls(True, mean, mean, deviation or 1.0)
+
+    def constant_output(self) -> float:
+        assert self.mean is not None
+        return (
+            (self.mean - self.shift) / self.scale
+            if self.regression
+            else math.log(self.mean / (1 - self.mean))
+        )
+
+    def wanted_outputs(self, labels: np.ndarray) -> np.ndarray:
+        """The labels as the loss takes them. They are centred before they lose digits to float32."""
+        return ((labels - self.shift) / self.scale).astype(np.float32)
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        outputs = outputs.astype(np.float64)
+        return outputs * self.scale + self.shift if self.regression else sigmoid(outputs)
+
+    def metrics(self, outputs: np.ndarray, truth: Truth) -> Metrics:
+        if self.regression:
+            return regression_metrics(self.scores(outputs), truth, self.mean)
+        return click_metrics(outputs, truth, self.mean)
+
+
+def outputs_of(model: Any, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
+    """The FM that pre-trains a model has no use for its dense columns."""
+    outputs = model(ids, values, None if getattr(model, "num_dense", None) == 0 else dense)
+    if not isinstance(outputs, Tensor) or outputs.shape != ids.shape[:1]:
+        given = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
+        raise ValueError(f"{type(model).__name__} must give a logit for each row, [{len(ids)}], got {given}")
+    return outputs.float()
+
+
+@torch.no_grad()
+def all_outputs(model: Any, parts: Iterable[Encoded]) -> np.ndarray:
+    device, found = next(model.parameters()).device, [np.zeros(0, np.float32)]
+    for part in parts:
+        # In one tensor, since small ones kept between the model's large ones would fragment the heap.
+        outputs = torch.empty(len(part), device=device)
+        for batch, place in zip(part.batches(_SCORING_BATCH), outputs.split(_SCORING_BATCH), strict=False):
+            inputs = (each if each is None else moved(each, device) for each in batch[:3])
+            place.copy_(outputs_of(model, *inputs))  # type: ignore[arg-type]
+        found.append(outputs.cpu().numpy())
+    return checked_finite(np.concatenate(found))
+
+
+def checked_finite(outputs: np.ndarray) -> np.ndarray:
+    if not np.isfinite(outputs).all():
+        bad = np.flatnonzero(~np.isfinite(outputs))
+        raise FloatingPointError(
+            f"the model's score is not finite for {len(bad):,} of {len(outputs):,} rows, first for row "
+            f"{bad[0] + 1}: its weights have diverged, or a value is too large"
+        )
+    return outputs
+
+
+def random_inputs(encoder: Encoder, rows: int) -> dict[str, Tensor]:
+    """Valid ones by name, from torch's global generator."""
+    ids = torch.cat([torch.randint(field.size, (rows, field.slots)) for field in encoder.fields], 1)
+    return {
+        name: ids if name == "ids" else torch.rand(rows, width) for name, width in encoder._widths.items()
+    }
+
+
+def unknown_values(unknown: Mapping[str, int]) -> str:
+    """How many values got the unknown id, by column, or "" if none did."""
+    counts = (+Counter(unknown)).most_common()
+    parts = [f"{count:,} in {column}" for column, count in counts]
+    if len(parts) > 6:
+        parts[5:] = [f"{sum(count for _, count in counts[5:]):,} in {len(counts) - 5} other columns"]
+    return f"unknown values: {', '.join(parts)}" if parts else ""

@@ -1,0 +1,101 @@
+"""A trained CTR model, on raw rows."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ....data import Encoded, Encoder, Table, read
+from ..._classes import built, is_built_in
+from ..._engine.config import Data
+from ..._engine.trained import Trained
+from ..._engine.types import Metrics, Source
+from .saved import Blueprint
+from .scoring import Target, all_outputs, random_inputs, unknown_values
+from .truth import Truth, if_present
+
+_log = logging.getLogger("fastctr")
+
+
+class TrainedCTR(Trained):
+    _family = "CTR"
+
+    def __init__(self, kind: type, blueprint: Blueprint, data: Data) -> None:
+        self._options, self._encoder, self._target = blueprint.options, blueprint.encoder, blueprint.target
+        self._data = data
+        self.model = built(kind, self._encoder.fields, options=self._options)
+
+    @property
+    def encoder(self) -> Encoder:
+        return self._encoder
+
+    def evaluate(
+        self, data: Source, *, weight: str | None = None, group: str | None = None, **reading: Any
+    ) -> Metrics:
+        table = self._encoder._checked(self._read(data, reading), labelled=True)
+        weight = weight or if_present(table, self._data.weight, "weight")
+        group = group or if_present(table, self._data.group, "group")
+        truth = Truth.of(table, self._encoder, weight, group)
+        return self._target.metrics(self._outputs(table, labelled=True), truth)
+
+    def inputs(self, data: Source, **reading: Any) -> dict[str, np.ndarray]:
+        parts = [part._arrays for part in _parts(self._encoder, self._read(data, reading), labelled=False)]
+        empty = {name: tensor.numpy() for name, tensor in self._example(0).items()}  # which sets the dtypes
+        return {
+            name: np.concatenate([array, *(part[name] for part in parts)]) for name, array in empty.items()
+        }
+
+    def _describe(self) -> str:
+        return self._encoder._describe(self._data.weight)
+
+    def _read(self, data: Source, reading: dict[str, Any]) -> Table:
+        return read(data, **self._data.reading_like(self._encoder.layout) | reading)
+
+    def _predict(self, table: Table) -> np.ndarray:
+        return self._target.scores(self._outputs(table, labelled=False))
+
+    def _outputs(self, table: Table, labelled: bool) -> np.ndarray:
+        """With as many slots as these rows fill, so that no time goes on padding and no value is lost."""
+        model, kind = self.model, type(self.model)
+        encoder = self._encoder.sized_for(table) if is_built_in(kind) else self._encoder
+        if encoder.fields != self._encoder.fields:
+            with torch.device("meta"):
+                model = built(kind, encoder.fields, options=self._options).eval()
+            model.load_state_dict(self.model.state_dict(), assign=True)
+        return all_outputs(model, _parts(encoder, table, labelled))
+
+    def _serving(self) -> nn.Module:
+        return _Scorer(self.model, list(self._encoder._widths), self._target)
+
+    def _example(self, rows: int) -> dict[str, Tensor]:
+        return random_inputs(self._encoder, rows)
+
+
+def _parts(encoder: Encoder, table: Table, labelled: bool) -> Iterator[Encoded]:
+    unknown = Counter[str]()
+    for part in encoder._parts(table, labelled):
+        unknown.update(part.unknown)
+        yield part
+    if text := unknown_values(unknown):
+        _log.warning(text)
+
+
+class _Scorer(nn.Module):
+    """From the inputs that the encoder has, in order, to the scores."""
+
+    def __init__(self, model: nn.Module, inputs: list[str], target: Target) -> None:
+        super().__init__()
+        self.model, self.inputs, self.target = model, inputs, target
+        self.gives_probabilities = not target.regression
+
+    def forward(self, ids: Tensor, second: Tensor | None = None, third: Tensor | None = None) -> Tensor:
+        named = dict(zip(self.inputs, (ids, second, third), strict=False))
+        outputs = self.model(ids, named.get("values"), named.get("dense"))
+        if self.target.regression:
+            return outputs * self.target.scale + self.target.shift
+        # onnxruntime's Sigmoid is an approximation, whose error is as large as a small score.
+        return 1 / (1 + torch.exp(-outputs))

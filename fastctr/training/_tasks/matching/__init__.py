@@ -1,0 +1,1 @@
+"""The task of the matching models: who chose what."""
