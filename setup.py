@@ -52,6 +52,9 @@ def sources(pattern: str) -> list[str]:
     return sorted(str(path) for path in CSRC.glob(pattern))
 
 
+COMPILED_ONCE = [*sources("module.cpp"), *sources("cpu/common/isa.cpp")]  # not for each instruction set
+
+
 class Build(cpp_extension.BuildExtension):
     """Gives each library its own objects, and compiles the CPU kernels once for each instruction set."""
 
@@ -73,7 +76,7 @@ class Build(cpp_extension.BuildExtension):
     def compile_cpu_parts(self, ext: Extension) -> list[str]:
         flags = [*BINDING, "-DFASTCTR_KEY=CPU", "-DFASTCTR_SCHEMAS"]
         objects = self.compile_part("ops", sources("ops/*.cpp"), ext.include_dirs, flags, BINDING_HEADERS)
-        kernels = [source for source in sources("cpu/*.cpp") if not source.endswith("isa.cpp")]
+        kernels = [source for source in sources("cpu/**/*.cpp") if source not in COMPILED_ONCE]
         for isa in ISAS:
             flags = [*KERNEL, *ISAS[isa], f"-DFASTCTR_ISA={isa}"]
             objects += self.compile_part(isa, kernels, INCLUDE, flags, KERNEL_HEADERS)
@@ -103,7 +106,7 @@ class Build(cpp_extension.BuildExtension):
 def cpu_library() -> Extension:
     return cpp_extension.CppExtension(
         "fastctr._C",
-        [*sources("module.cpp"), *sources("cpu/isa.cpp")],
+        COMPILED_ONCE,
         include_dirs=[pybind11.get_include(), *INCLUDE],
         extra_compile_args=BINDING,
     )

@@ -3,7 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "cpu/isa.h"
+#include "cpu/common/isa.h"
 
 PYBIND11_MODULE(_C, module) {
   module.def("built_isas", &fastctr::cpu::built_isas, "The instruction sets in this build, slowest first.");

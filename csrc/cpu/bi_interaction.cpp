@@ -5,7 +5,7 @@
 // cancel when one field is much the largest.
 #include "api/bi_interaction.h"
 
-#include "cpu/kernel.h"
+#include "cpu/common/kernel.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -4,9 +4,9 @@
 // dot products and the write. The backward computes the dot products again.
 #include "api/cross.h"
 
-#include "cpu/gemm.h"
-#include "cpu/padded.h"
-#include "cpu/partials.h"
+#include "cpu/common/gemm.h"
+#include "cpu/common/padded.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

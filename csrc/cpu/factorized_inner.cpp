@@ -3,8 +3,8 @@
 // The columns of x and y are (sample, d), in blocks that threads share out. The backward computes y again.
 #include "api/factorized_inner.h"
 
-#include "cpu/columns.h"
-#include "cpu/partials.h"
+#include "cpu/common/columns.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "cpu/move.h"
-#include "cpu/sort_ids.h"
+#include "cpu/common/move.h"
+#include "cpu/common/sort_ids.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

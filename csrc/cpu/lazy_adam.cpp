@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "cpu/move.h"
+#include "cpu/common/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

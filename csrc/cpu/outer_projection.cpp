@@ -1,7 +1,7 @@
-// The sum over the fields. Bound by memory; threads split the batch. cpu/cin.h does the rest of the op.
+// The sum over the fields. Bound by memory; threads split the batch. cpu/cin/plan.h does the rest of the op.
 #include "api/outer_projection.h"
 
-#include "cpu/move.h"
+#include "cpu/common/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

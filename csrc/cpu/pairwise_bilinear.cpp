@@ -5,9 +5,9 @@
 // read as it is stored. Threads take blocks; for grad_W they take parts of the batch and groups of rows i.
 #include "api/pairwise_bilinear.h"
 
-#include "cpu/columns.h"
-#include "cpu/padded.h"
-#include "cpu/partials.h"
+#include "cpu/common/columns.h"
+#include "cpu/common/padded.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -1,12 +1,12 @@
 // out = the upper triangle of x x^T, and grad_x = (G + G^T) x with G the triangle's gradient.
 //
-// Threads split the batch. For a small D, a panel of samples is transposed into the lanes (cpu/products.h).
-// For a large D, or too few samples, the lanes lie along D within a sample, with `dots` forward and `gemm`
-// backward.
+// Threads split the batch. For a small D, a panel of samples is transposed into the lanes
+// (cpu/common/products.h). For a large D, or too few samples, the lanes lie along D within a sample, with
+// `dots` forward and `gemm` backward.
 #include "api/pairwise_inner.h"
 
-#include "cpu/padded.h"
-#include "cpu/products.h"
+#include "cpu/common/padded.h"
+#include "cpu/common/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -6,7 +6,7 @@
 // sum runs across lanes.
 #pragma once
 
-#include "cpu/gemm.h"
+#include "cpu/common/gemm.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

@@ -2,7 +2,7 @@
 // reading and writing through these is compiled for float and double alone.
 #pragma once
 
-#include "cpu/kernel.h"
+#include "cpu/common/kernel.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

@@ -1,4 +1,4 @@
-#include "cpu/gemm.h"
+#include "cpu/common/gemm.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -1,8 +1,8 @@
-// The route of pairwise_attention_across.cpp, with samples in the lanes, and whether it suits a call.
+// The route of across.cpp, with samples in the lanes, and whether it suits a call.
 #pragma once
 
 #include "api/pairwise_attention.h"
-#include "cpu/partials.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

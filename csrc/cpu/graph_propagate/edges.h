@@ -2,8 +2,8 @@
 #pragma once
 
 #include "api/graph_propagate.h"
-#include "cpu/gemm.h"
-#include "cpu/padded.h"
+#include "cpu/common/gemm.h"
+#include "cpu/common/padded.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
@@ -51,7 +51,7 @@ class Edges {
   PerWorker<T> spares_, squares_;
 };
 
-// The route of graph_propagate_wide.cpp, and whether it suits a call.
+// The route of by_fields.cpp, and whether it suits a call.
 bool has_wide_weights(const GraphPropagate& call);
 template <class T>
 void forward_wide(const GraphPropagateForward& call, Runtime& runtime);

@@ -10,8 +10,8 @@
 #include <type_traits>
 
 #include "api/call.h"
-#include "cpu/isa.h"
-#include "cpu/simd.h"
+#include "cpu/common/isa.h"
+#include "cpu/common/simd.h"
 
 namespace fastctr::cpu {
 
@@ -32,7 +32,8 @@ void run_on_active_isa(const Call& call, Runtime& runtime) {
 }  // namespace fastctr::cpu
 
 // Makes `function(call, runtime)` the kernel for `Call`. `function` is a template-id in S, the type that the
-// tensors are stored in: forward<S>, or forward<Real<S>> for a kernel that converts through cpu/move.h.
+// tensors are stored in: forward<S>, or forward<Real<S>> for a kernel that converts through
+// cpu/common/move.h.
 #define FASTCTR_CPU_KERNEL(Call, function)                                                         \
   template <>                                                                                      \
   void fastctr::cpu::Entry<fastctr::cpu::Isa::FASTCTR_ISA, fastctr::Call>::run(const Call& call,   \

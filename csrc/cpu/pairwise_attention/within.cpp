@@ -1,15 +1,15 @@
 // AFM's attention pooling; api/pairwise_attention.h has the formula.
 //
-// This is the route for few samples or large ones; pairwise_attention_across.cpp has the other.
+// This is the route for few samples or large ones; across.cpp has the other.
 // Threads split the batch, and the lanes lie along a sample's pairs. The pairs go in slabs of whole rows i,
 // whose products v [D,pairs] and hidden layer [A,pairs] stay in L1. The forward pools each slab as it goes,
 // under the largest score so far, and rescales when that grows.
-#include "cpu/pairwise_attention.h"
+#include "cpu/pairwise_attention/routes.h"
 
 #include <limits>
 
-#include "cpu/exp.h"
-#include "cpu/products.h"
+#include "cpu/common/exp.h"
+#include "cpu/common/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

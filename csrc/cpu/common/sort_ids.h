@@ -5,7 +5,7 @@
 #include <bit>
 #include <numeric>
 
-#include "cpu/kernel.h"
+#include "cpu/common/kernel.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

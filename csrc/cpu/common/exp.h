@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "cpu/simd.h"
+#include "cpu/common/simd.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

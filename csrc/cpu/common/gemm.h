@@ -2,7 +2,7 @@
 // expect the caller to hand them blocks that fit the cache.
 #pragma once
 
-#include "cpu/move.h"
+#include "cpu/common/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

@@ -1,4 +1,4 @@
-#include "cpu/products.h"
+#include "cpu/common/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

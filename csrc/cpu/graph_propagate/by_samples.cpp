@@ -2,10 +2,10 @@
 //
 // Threads take blocks of samples, with the lanes along D. The first and last steps are a product for each
 // field over the block, and the middle one a product for each sample. The backward computes sent and heard
-// again. Large weights take the route of graph_propagate_wide.cpp.
-#include "cpu/graph_propagate.h"
+// again. Large weights take the route of by_fields.cpp.
+#include "cpu/graph_propagate/edges.h"
 
-#include "cpu/partials.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

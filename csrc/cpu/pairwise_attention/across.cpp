@@ -5,9 +5,9 @@
 // are used up while still in registers. Threads take panels.
 #include <limits>
 
-#include "cpu/exp.h"
-#include "cpu/pairwise_attention.h"
-#include "cpu/products.h"
+#include "cpu/common/exp.h"
+#include "cpu/common/products.h"
+#include "cpu/pairwise_attention/routes.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/isa.h"
+#include "cpu/common/isa.h"
 
 #include <algorithm>
 #include <atomic>

@@ -2,7 +2,7 @@
 // the tensor's own memory when it is stored so, and otherwise a copy for each worker.
 #pragma once
 
-#include "cpu/move.h"
+#include "cpu/common/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

@@ -1,9 +1,9 @@
-// The backward of a CIN layer, in two independent passes; cin.h has the scheme.
+// The backward of a CIN layer, in two independent passes; plan.h has the scheme.
 //
 // For hidden and x, threads take blocks of columns. For W, they take a part of the columns and a group of
 // rows k.
-#include "cpu/cin.h"
-#include "cpu/partials.h"
+#include "cpu/cin/plan.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -1,10 +1,10 @@
-// The backward of a CIN layer with few columns, as for one sample; cin.h has the scheme.
+// The backward of a CIN layer with few columns, as for one sample; plan.h has the scheme.
 //
 // W and dW are then most of the work, so the lanes lie along T, and each is passed over once, as it is
 // stored. Everything else is transposed instead: a "line" is one (sample, d) of hidden or x. Threads take
 // slabs of rows k.
-#include "cpu/cin.h"
-#include "cpu/partials.h"
+#include "cpu/cin/plan.h"
+#include "cpu/common/partials.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

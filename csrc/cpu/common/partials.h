@@ -7,7 +7,7 @@
 
 #include <numeric>
 
-#include "cpu/move.h"
+#include "cpu/common/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

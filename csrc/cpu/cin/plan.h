@@ -1,16 +1,16 @@
 // A CIN layer as matrix products, with the products z of hidden and x formed in L1 just before they are used:
 //
-//   y  = W z         [H,T] [T,N]     cin.cpp
-//   dz = W^T dy      [T,H] [H,N]     cin_backward.cpp, and from dz the gradients of hidden and x
-//   dW = dy z^T      [H,N] [N,T]     cin_backward.cpp
+//   y  = W z         [H,T] [T,N]     forward.cpp
+//   dz = W^T dy      [T,H] [H,N]     backward.cpp, and from dz the gradients of hidden and x
+//   dW = dy z^T      [H,N] [N,T]     backward.cpp
 //
 // T counts the pairs (k,f): a triangle of them when the layer is symmetric and W is folded. A column of N is
-// a (sample, d), or a whole sample when the products are summed over d first (cpu/columns.h). The columns go
-// in blocks, and the pairs in slabs of whole rows k.
+// a (sample, d), or a whole sample when the products are summed over d first (cpu/common/columns.h). The
+// columns go in blocks, and the pairs in slabs of whole rows k.
 #pragma once
 
 #include "api/cin.h"
-#include "cpu/columns.h"
+#include "cpu/common/columns.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
@@ -86,7 +86,7 @@ class CinPlan : public Columns<T> {
   static constexpr int64_t kFoldColumns = 64;  // below this, folding costs more than it saves
 };
 
-// The backward of cin_backward_few.cpp, and whether it suits a call.
+// The backward of backward_few.cpp, and whether it suits a call.
 bool has_few_columns(const CinLayerBackward& call);
 template <class T>
 void backward_few(const CinLayerBackward& call, Runtime& runtime);

@@ -6,8 +6,8 @@
 
 #include <numeric>
 
-#include "cpu/move.h"
-#include "cpu/products.h"
+#include "cpu/common/move.h"
+#include "cpu/common/products.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 

@@ -1,9 +1,9 @@
-// graph_propagate with weights too large to stay in cache; graph_propagate.cpp has the three steps.
+// graph_propagate with weights too large to stay in cache; by_samples.cpp has the three steps.
 //
 // All threads work on one large block of samples, a step at a time. They split the fields in the first and
 // last steps, so a matrix is read once a block and its gradient needs no partial sums, and the samples in
 // between.
-#include "cpu/graph_propagate.h"
+#include "cpu/graph_propagate/edges.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {

@@ -13,7 +13,7 @@
 #endif
 
 #include "api/call.h"
-#include "cpu/isa.h"
+#include "cpu/common/isa.h"
 
 #define FASTCTR_INLINE [[gnu::always_inline]] inline
 #define FASTCTR_LAMBDA __attribute__((always_inline))

@@ -1,6 +1,6 @@
-// The forward of a CIN layer; cin.h has the scheme. Threads take blocks of columns, and when there are too
+// The forward of a CIN layer; plan.h has the scheme. Threads take blocks of columns, and when there are too
 // few of those, groups of maps as well.
-#include "cpu/cin.h"
+#include "cpu/cin/plan.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
