@@ -1,6 +1,5 @@
 """What the matching models share: checks, the loss and top-k."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,7 +13,7 @@ from .._offsets import FieldOffsets
 from ._interactions import Interactions
 from ._losses import OBJECTIVES
 from ._tables import IdEmbedding
-from ._top_k import top_k
+from ._top_k import top_k, without_seen
 
 
 class MatchingModel(Model):
@@ -125,27 +124,26 @@ class MatchingModel(Model):
     ) -> tuple[Tensor, Tensor]:
         weight = self.item_embedding.weight
         chunk_size = self._chunk_size if chunk_size is None else chunk_size
-        require_sizes(self, k=k, chunk_size=chunk_size)
-        if seen is not None:
-            if not isinstance(seen, Interactions):
-                raise TypeError(
-                    f"{type(self).__name__}: seen must be an Interactions, got {type(seen).__name__}"
-                )
-            if (seen.num_users, seen.num_items) != (self.num_users, self.num_items):
-                raise self._error(
-                    f"seen must have {self.num_users} users and {self.num_items} items, got {seen}"
-                )
-            if users is None:
-                raise self._error("seen needs users, got None")
+        self._check_top_k(users, k, seen, chunk_size)
 
-        def unseen_score(rows: slice, items: Tensor) -> Tensor:
-            scores = score(rows, items).reshape(-1, items.shape[1]).to(weight.dtype)
-            if seen is None or users is None:
-                return scores
-            return scores.masked_fill(seen.contains(users[rows, 0], items.expand_as(scores)), -math.inf)
+        def tile_score(rows: slice, items: slice) -> Tensor:
+            ids = torch.arange(items.start, items.stop, device=weight.device)
+            return score(rows, ids[None]).reshape(-1, len(ids)).to(weight.dtype)
 
+        unseen_score = without_seen(tile_score, seen, None if users is None else users[:, 0])
         with torch.no_grad(), _evaluating(self):
             return top_k(unseen_score, batch, self.num_items, k, chunk_size, weight)
+
+    def _check_top_k(self, users: Tensor | None, k: int, seen: Interactions | None, chunk_size: int) -> None:
+        require_sizes(self, k=k, chunk_size=chunk_size)
+        if seen is None:
+            return
+        if not isinstance(seen, Interactions):
+            raise TypeError(f"{type(self).__name__}: seen must be an Interactions, got {type(seen).__name__}")
+        if (seen.num_users, seen.num_items) != (self.num_users, self.num_items):
+            raise self._error(f"seen must have {self.num_users} users and {self.num_items} items, got {seen}")
+        if users is None:
+            raise self._error("seen needs users, got None")
 
 
 @contextmanager

@@ -99,6 +99,19 @@ class Interactions:
             _neighbours.direct(items, users, self.num_items, size, generator),
         )
 
+    def _places_in_tile(self, users: Tensor, items: slice) -> tuple[Tensor, Tensor]:
+        """The rows and columns of the pairs in a tile of checked users [B] by a range of items."""
+        lowest = users.to(self._device) * self.num_items + items.start
+        starts = torch.searchsorted(self._keys, lowest)
+        ends = torch.searchsorted(self._keys, lowest + (items.stop - items.start))
+        counts = ends - starts
+        rows = torch.repeat_interleave(counts)
+        places = torch.arange(len(rows), device=self._device) + (ends - counts.cumsum(0)).index_select(
+            0, rows
+        )
+        columns = self._keys.index_select(0, places) - lowest.index_select(0, rows)
+        return rows.to(users.device), columns.to(users.device)
+
     def _local(self, name: str, ids: Tensor, size: int) -> Tensor:
         """The ids as int64 on our device, checked."""
         ids = ids.to(self._device, torch.int64)
