@@ -11,35 +11,36 @@ from types import ModuleType
 import torch
 
 from .. import build_info
+from .._catalog import CATALOG
 from ..bench import _report
-from ..bench._cases import Case, flag, known_values, select, spell
+from ..bench._cases import Case, as_typed, flag, known_values, select
 from ..bench._measure import unless_out_of_memory, within_free_memory
 from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case
-from ..bench._table import TABLE
 
 # At the batches of the CPU, a GPU would mostly wait for Python.
 _SCALES = {"cpu": [1], "cuda": [8, 32]}
 
 
 def _config_keys() -> dict[str, dict[str, str]]:
-    """For each key of the table's configs, the ops that have it and a value that it has there."""
+    """For each key of the catalog's configs, the ops that have it and a value that it has there."""
     keys: dict[str, dict[str, str]] = {}
-    for row in TABLE.values():
+    for row in CATALOG.values():
         for key, values in known_values(row).items():
-            keys.setdefault(key, {})[row.name] = spell(values[0])
+            keys.setdefault(key, {})[row.name] = as_typed(values[0])
     return keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("ops", nargs="*", metavar="OP", help=f"any of {', '.join(TABLE)} (default: all)")
+    add("ops", nargs="*", metavar="OP", help=f"any of {', '.join(CATALOG)} (default: all)")
     add("--device", default="cpu", choices=["cpu", "cuda"])
     add("--dtype", default="float32", choices=["float32", "float64", "bfloat16", "float16"])
     add("--threads", type=int, metavar="N", help="CPU threads (default: torch's)")
     switch = argparse.BooleanOptionalAction
     add("--compile", action=switch, help="add each rival under torch.compile (default: on CUDA)")
     add("--graphs", action=switch, help="time replays of CUDA graphs (default: on CUDA)")
+    add("--tf32", action=switch, help="let every contender use TF32 in float32 (default: on CUDA)")
     about = "multiply the built-in batches; repeat it to run several (default: 1, and on CUDA 8 and 32)"
     add("--batch-factor", type=int, action="append", metavar="N", help=about)
     add("--quick", action="store_true", help="one shape an op, and fewer turns")
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "Each replaces that value in the built-in shapes. Repeat one to run several values."
     add = parser.add_argument_group("your own shapes", about).add_argument
     for key, examples in _config_keys().items():
-        ops = "every op" if len(examples) == len(TABLE) else ", ".join(examples)
+        ops = "every op" if len(examples) == len(CATALOG) else ", ".join(examples)
         example = next(iter(examples.values()))
         add(
             flag(key),
@@ -110,20 +111,24 @@ def _settings(args: argparse.Namespace) -> Settings:
             raise ValueError(f"--threads must be at least 1, got {args.threads}")
         torch.set_num_threads(args.threads)
     on_cuda = args.device == "cuda"
-    if args.graphs and not on_cuda:
-        raise ValueError("--graphs needs --device cuda")
+    for name in ("graphs", "tf32"):
+        if getattr(args, name) and not on_cuda:
+            raise ValueError(f"--{name} needs --device cuda")
+    tf32 = on_cuda if args.tf32 is None else args.tf32
     if on_cuda:
         if not torch.cuda.is_available():
             raise ValueError(f"--device cuda: torch {torch.__version__} sees no GPU")
         if not build_info()["cuda"]:
             raise ValueError("--device cuda: this build of fastctr has no CUDA kernels")
-        torch.set_float32_matmul_precision("high")  # conv1d has TF32 by default, so every contender gets it
+        # By default conv1d has TF32 and matmul has not, which would set the contenders apart.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     return Settings(
         torch.device(args.device),
         getattr(torch, args.dtype),
         compile=on_cuda if args.compile is None else args.compile,
         rounds=3 if args.quick else 7,
         graphs=on_cuda if args.graphs is None else args.graphs,
+        tf32=tf32,
     )
 
 
