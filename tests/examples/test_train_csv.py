@@ -1,7 +1,7 @@
 import gzip
 
 import pytest
-from train_csv import main, read_csv
+from train_csv import main, read_clicks
 
 CLEAN = 'y,city,item\n1,Oslo,007\n0,"Paris, TX",7\n1,Oslo,\n'
 SAME = {
@@ -13,6 +13,8 @@ SAME = {
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "line break in a cell": CLEAN.replace(", TX", ",\nTX"),
     "label last": 'city,item,y\nOslo,007,1.0\n"Paris, TX",7,0.0\nOslo,,1.0',
+    "an index with no name": ',y,city,item\n0,1,Oslo,007\n1,0,"Paris, TX",7\n2,1,Oslo,\n',
+    "numbered names": CLEAN.replace("city,item", "c1,c2"),
 }
 
 
@@ -20,8 +22,8 @@ SAME = {
 @pytest.mark.parametrize(("name", "pack"), [("log.csv", bytes), ("log.csv.gz", gzip.compress)])
 def test_untidy_files_give_the_clean_result(text, name, pack, tmp_path):
     (tmp_path / name).write_bytes(pack(text.encode()))
-    ids, labels, field_sizes = read_csv(tmp_path / name, "y")
-    assert (ids.tolist(), labels.tolist(), field_sizes) == ([[0, 0], [1, 1], [0, 2]], [1, 0, 1], [2, 3])
+    ids, labels, field_sizes = read_clicks(tmp_path / name, "y")
+    assert (ids.tolist(), labels.tolist(), field_sizes) == ([[1, 2], [2, 3], [1, 1]], [1, 0, 1], [3, 4])
 
 
 @pytest.mark.parametrize(
@@ -29,11 +31,11 @@ def test_untidy_files_give_the_clean_result(text, name, pack, tmp_path):
     [
         (b"", "empty"),
         (b"y,a\n", "no rows"),
-        (b"click,a\n1,x\n", r"one label column 'y' .* \['click', 'a'\]"),
-        (b"y,y\n1,1\n", "one label column 'y'"),
-        (b"y;a\n1;x\n", "line 1: the header has no delimiter ','.*--delimiter"),
-        (b"y,a\n1,x\n2,x\n", "line 3: the label 'y' must be 0 or 1, got '2'"),
-        (b"y,a\n\n1,x\n0,x,extra\n", "line 4: 3 cells, where the header has 2"),
+        (b"click,a\n1,x\n", "no column 'y'. Its columns are: click, a"),
+        (b"y,y\n1,1\n", "2 columns named 'y'"),
+        (b"y;a\n1;x\n", "no column 'y'. Its columns are: y;a"),
+        (b"y,a\n1,x\n2,x\n", "line 3: the label 'y' is '2', which is not 0/1"),
+        (b"y,a\n\n1,x\n0,x,extra\n", "line 4: expected 2 cells separated by ',', found 3"),
         (b'y,a\n1,"open\n0,x\n1,z\n', "line 2: .*quote"),
         (b"y,a\n1,caf\xe9\n", "not UTF-8"),
         (b"y,a\n" + b"1,x\n" * 20, "needs both labels"),
