@@ -4,5 +4,6 @@ from ._embedding import FieldEmbedding, LinearTerm
 from ._mlp import MLP
 from .ctr._model import CTRModel
 from .ctr._recipe import Recipe
+from .ctr._without_tables import WithoutTables
 
-__all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe"]
+__all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe", "WithoutTables"]
