@@ -2,8 +2,8 @@
 
 from ._embedding import FieldEmbedding, LinearTerm
 from ._mlp import MLP
+from ._recipe import Recipe
 from .ctr._model import CTRModel
-from .ctr._recipe import Recipe
 from .ctr._without_tables import WithoutTables
 
 __all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe", "WithoutTables"]
