@@ -10,14 +10,9 @@ namespace {
 void lazy_adam(const Tensor& table, const Tensor& mean, const Tensor& square, const Tensor& rows,
                const Tensor& grad, const Tensor& step, double lr, double beta1, double beta2, double eps) {
   Op op("lazy_adam_", "table", table);
-  const auto updated = [&](const char* name, const Tensor& tensor, Op::Kind kind) {
-    if (!tensor.is_contiguous()) op.fail(name + std::string(" must be contiguous"));
-    op.parameter(name, tensor, "VW", kind);
-    return Output{tensor.mutable_data_ptr(), op['W']};
-  };
-  const Output weights = updated("table", table, Op::numbers);
-  const Output means = updated("mean", mean, Op::wide_numbers);
-  const Output squares = updated("square", square, Op::wide_numbers);
+  const Output weights = op.in_place("table", table, "VW");
+  const Output means = op.in_place("mean", mean, "VW", Op::wide_numbers);
+  const Output squares = op.in_place("square", square, "VW", Op::wide_numbers);
   const auto indices = [&](const Tensor& tensor) {
     return static_cast<const int64_t*>(op.parameter("rows", tensor, "N", Op::indices));
   };

@@ -5,9 +5,7 @@
 #include <cstring>
 #include <new>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "ops/huge_pages.h"
 
 namespace fastctr {
 namespace {
@@ -57,18 +55,6 @@ bool dense_from(const Tensor& tensor, int64_t first) {
     expected *= sizes[axis];
   }
   return true;
-}
-
-// A large tensor usually comes fresh from the operating system, and faulting it in 4 KB at a time can cost
-// more than the kernel that fills it. NumPy gives the same advice from the same size.
-void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < int64_t{2 * kHugePage}) return;
-  const auto address = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t begin = (address + kHugePage - 1) & -kHugePage, end = (address + bytes) & -kHugePage;
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
 }
 
 }  // namespace
@@ -160,6 +146,12 @@ const void* Op::parameter(std::string_view name, const Tensor& tensor, std::stri
   return (dense_from(tensor, 0) ? tensor : contiguous_copy(tensor)).const_data_ptr();
 }
 
+Output Op::in_place(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind) {
+  check(name, tensor, shape, kind);
+  if (!tensor.is_contiguous()) fail(std::string(name) + " must be contiguous");
+  return {tensor.mutable_data_ptr(), (*this)[shape[1]]};
+}
+
 Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
   std::array<int64_t, kMaxRank> strides;
   for (int64_t axis = rank - 1, stride = 1; axis >= 0; --axis) {
@@ -172,7 +164,9 @@ Tensor Op::empty(const int64_t* sizes, int64_t rank, int32_t dtype) const {
     out_of_memory();
   }
   Tensor tensor(handle);
-  if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
+  if (tensor.is_cpu()) {
+    prefer_huge_pages(reinterpret_cast<uintptr_t>(tensor.data_ptr()), tensor.numel() * tensor.element_size());
+  }
   return tensor;
 }
 

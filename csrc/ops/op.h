@@ -60,6 +60,8 @@ class Op final : public Runtime {
   Input input(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind = numbers);
   const void* parameter(std::string_view name, const Tensor& tensor, std::string_view shape,
                         Kind kind = numbers);
+  // The same for a matrix that the kernel changes, which must be contiguous.
+  Output in_place(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind = numbers);
 
   // Allocate a contiguous tensor: one that the op returns, or one that lives as long as the caller keeps it.
   Output output(std::string_view shape, Fill fill = unfilled);

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops._dispatch import transformed
+from ..ops._dispatch import _mode, transformed
+from ..ops._step.eager import in_huge_pages, on_kernels
+from ..ops._step.field_lookup import Layout, field_lookup
 from ..reference._lookup import lookup
 from ._checks import is_size
 from ._field import Field, Fields, as_fields
@@ -34,7 +36,7 @@ class BaseEmbedding(nn.Embedding):
         super().__init__(int(length), vectors * self.embed_dim, sparse=sparse)
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight, std=self.init_std)
+        nn.init.normal_(in_huge_pages(self.weight), std=self.init_std)
 
     def _sparse_now(self) -> bool:
         """Not in inference, so that it compiles whole, nor under `torch.func`, which has no rule for it."""
@@ -74,6 +76,8 @@ class FieldTable(BaseEmbedding):
 
     def _summed_by_field(self, ids: Tensor, values: Tensor | None) -> Tensor:
         """The sum over each field's slots of value times row, [B,F,width]."""
+        if self._has_kernel(ids, values):
+            return self._summed_by_kernel(ids, values, self.slots)
         e = self._scaled(self._rows(ids, values), values)
         if self.runs == [(len(self.slots), 1)]:
             return e
@@ -83,6 +87,23 @@ class FieldTable(BaseEmbedding):
             for part, (count, slots) in zip(parts, self.runs, strict=True)
         ]
         return torch.cat(sums, dim=1)
+
+    def _has_kernel(self, ids: Tensor, values: Tensor | None) -> bool:
+        return on_kernels(self.weight, ids, values) and not _mode.reference
+
+    def _summed_by_kernel(self, ids: Tensor, values: Tensor | None, slots: Sequence[int]) -> Tensor:
+        """The same in one pass, for any grouping of the slots."""
+        offsets, weight = self._offsets, self.weight
+        offsets.check_layout(self, ids, values)
+        layout, values = (
+            Layout(offsets.starts, offsets.lasts, slots),
+            None if values is None else values.to(weight.dtype),
+        )
+        try:
+            return field_lookup(weight, ids.long(), values, layout, self.sparse)
+        except IndexError:
+            offsets.check_range(ids)  # whose error names the field and the id
+            raise
 
     @torch.no_grad()
     def _grow_from(self, earlier: "FieldTable") -> None:
@@ -140,6 +161,8 @@ class LinearWeights(FieldTable):
         super().__init__(fields, 1, 0.0, sparse, length=length)
 
     def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        if self._has_kernel(ids, values):
+            return self._summed_by_kernel(ids, values, [sum(self.slots)]).view(-1)
         return self._scaled(self._rows(ids, values), values).sum((1, 2))
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ..nn._layer import require_rates
+from ..ops._step.eager import on_kernels
+from ..ops._step.norm_relu_dropout import norm_relu_dropout
 from ._checks import is_size, require_sizes
 
 
@@ -34,6 +37,14 @@ class BatchNorm(nn.BatchNorm1d):
             )
         return super().forward(x)
 
+    @torch.no_grad()
+    def track(self, statistics: Tensor, batch: int) -> None:
+        """Move the running statistics as `forward` would, by a batch's mean and biased variance."""
+        mean, variance = statistics
+        self.get_buffer("running_mean").lerp_(mean, self.momentum or 0)
+        self.get_buffer("running_var").lerp_(variance * (batch / (batch - 1)), self.momentum or 0)
+        self.get_buffer("num_batches_tracked").add_(1)
+
 
 class _Layer(nn.Module):
     def __init__(
@@ -48,11 +59,46 @@ class _Layer(nn.Module):
 
     def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:
         x = self.linear(x) if added is None else self.linear(x) + added
+        if self._can_fuse(x):
+            return self._fused(x)
         if self.norm is None:
             x = x.relu()
         else:
             x = self.norm(x.relu()) if self.norm_after_relu else self.norm(x).relu()
         return x if self.dropout is None else self.dropout(x)
+
+    def _can_fuse(self, x: Tensor) -> bool:
+        """Only while the two modules are as they were built, and in training mode."""
+        norm, dropout = self.norm, self.dropout
+        if not self.training or (norm is None and dropout is None) or not on_kernels(x) or x.dim() != 2:
+            return False
+        if dropout is not None and not (_is_untouched(dropout, nn.Dropout) and dropout.p < 1):
+            return False
+        if norm is None:
+            return True
+        is_usual = _is_untouched(norm, BatchNorm) and norm.track_running_stats and norm.momentum is not None
+        fits = is_usual and on_kernels(norm.weight, norm.bias) and norm.weight.dtype == x.dtype
+        return fits and not self.norm_after_relu and len(x) > 1
+
+    def _fused(self, x: Tensor) -> Tensor:
+        norm, rate = self.norm, 0.0 if self.dropout is None else self.dropout.p
+        if norm is None:
+            return norm_relu_dropout(x, None, None, 0.0, rate)[0]
+        x, statistics = norm_relu_dropout(x, norm.weight, norm.bias, norm.eps, rate)
+        assert statistics is not None
+        norm.track(statistics, len(x))
+        return x
+
+
+def _is_untouched(module: nn.Module, kind: type) -> bool:
+    """Whether nothing would miss a call of its `forward`."""
+    hooks = (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        module._backward_hooks,
+        module._backward_pre_hooks,
+    )
+    return type(module) is kind and module.training and not any(hooks)
 
 
 class MLP(nn.Module):

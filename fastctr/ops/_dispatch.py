@@ -94,6 +94,15 @@ def transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_plain_eager(*tensors: Tensor | None) -> bool:
+    """Whether nothing traces, transforms or wraps a call on these tensors."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or transformed():
+        return False
+    if torch._C._len_torch_dispatch_stack():
+        return False
+    return all(t is None or (type(t) in _PLAIN_TYPES and not _is_batched(t)) for t in tensors)
+
+
 def _is_recorded(tensor: Tensor) -> bool:
     """Whether a call goes into a CUDA graph or a trace of `make_fx`, or has tensors without data."""
     modes = torch._C._TorchDispatchModeKey
@@ -187,6 +196,12 @@ class FusedOp:
                 _raise_if_out_of_memory(error, args)
                 raise
         return self._result(self._run_kernel(args, tensors, self.results))
+
+    def with_saved(self, *args: Any) -> Sequence[Tensor]:
+        """For a plain eager call: the result, and then what the kernel, if it ran, saves for the backward."""
+        if _mode.reference:
+            return [self.run_reference(args)]
+        return self._run_kernel(args, _tensors(args), None)
 
     def cast(self, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
         """The tensor arguments in an autocast region of `dtype`."""

@@ -6,9 +6,10 @@ from torch import Tensor
 
 from .. import reference
 from . import _devices
-from ._dispatch import Arguments, FusedOp, autocast_dtype, transformed
+from ._dispatch import Arguments, FusedOp, autocast_dtype, is_plain_eager, transformed
 from ._first_call import BATCH, DIM, FIELDS, Draw
 from ._shapes import Shapes
+from ._step.rows import sort_rows
 
 
 def field_aware_inner(
@@ -129,11 +130,11 @@ class _FieldAwareInner(FusedOp):
         tables, _, ids, *_, sparse = args
         if not sparse:
             return super().gradients(grad, args, saved, wanted)
-        sorted_ids, order = ids.flatten().sort(stable=True)
-        coalesced = _devices.on_host(ids)
+        coalesced = _devices.on_host(ids) and is_plain_eager(ids) and ids.is_cpu
         if coalesced:
-            rows, targets = sorted_ids.unique_consecutive(return_inverse=True)
+            order, targets, rows = sort_rows(tables[0], ids.flatten())
         else:
+            sorted_ids, order = ids.flatten().sort(stable=True)
             rows, targets = _padded_unique(sorted_ids, min(ids.numel(), len(tables[0])))
         grads = super().gradients(grad, args, [order, targets, rows], wanted)
         count = sum(wanted[: len(tables)])

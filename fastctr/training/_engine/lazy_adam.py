@@ -12,6 +12,7 @@ from torch.optim.optimizer import ParamsT
 
 from ...ops import _devices, _first_call
 from ...ops._dispatch import _call_kernel, _is_recorded, _mode
+from ...ops._step.eager import in_huge_pages
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _UNSUPPORTED = ("weight_decay", "amsgrad", "maximize")  # a group's options or Adam's saved state may set them
@@ -132,7 +133,9 @@ def _fit_state(state: dict[str, Any], parameter: Tensor) -> None:
     if not state:
         state["step"] = 0
         for name in _MOMENTS:
-            state[name] = parameter.new_zeros(parameter.shape, dtype=_moment_dtype(parameter))
+            state[name] = in_huge_pages(
+                parameter.new_empty(parameter.shape, dtype=_moment_dtype(parameter))
+            ).zero_()
     state["step"] = torch.as_tensor(state["step"], dtype=torch.float32, device=parameter.device)
     for name in _MOMENTS:
         if state[name].shape != parameter.shape:

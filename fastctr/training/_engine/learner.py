@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ...ops._step.rows import coalesced
 from .._classes import is_built_in
 from .._pcrec.layers import tensors_of, weights_of
 from .config import Training
@@ -86,7 +87,7 @@ class Learner:
         with torch.no_grad():
             for table in self._coalesced:
                 if table.grad is not None and table.grad.is_sparse:
-                    table.grad = table.grad.coalesce()
+                    table.grad = coalesced(table, table.grad)
             for optimizer in self._optimizers:
                 self._scaler.unscale_(optimizer)
             penalise(self._tables, settings.l1, settings.l2)

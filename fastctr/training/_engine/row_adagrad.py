@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...ops._dispatch import _call_kernel, _mode
+from ...ops._step.eager import in_huge_pages, on_kernels
+
 
 class RowAdagrad(torch.optim.Optimizer):
-    """torch's Adagrad, with a sum that starts above 0 and no eps. A sparse step builds no sparse tensor."""
+    """torch's Adagrad, with a sum that starts above 0 and no eps. On the CPU, a sparse step is one kernel."""
 
     def __init__(self, tables: Iterable[Tensor], lr: float, first_sum: float) -> None:
         super().__init__(tables, {"lr": lr})
         for table in self.param_groups[0]["params"]:
-            self.state[table]["sum"] = torch.full_like(table, first_sum)
+            self.state[table]["sum"] = in_huge_pages(table.new_empty(table.shape)).fill_(first_sum)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -24,10 +27,21 @@ class RowAdagrad(torch.optim.Optimizer):
                 continue
             if not gradient.is_sparse:
                 table.addcdiv_(gradient, sums.addcmul_(gradient, gradient).sqrt(), value=-group["lr"])
-                continue
-            gradient = gradient.coalesce()
-            rows, values = gradient.indices()[0], gradient.values()
-            own_sums = sums.index_select(0, rows).addcmul_(values, values)
-            sums.index_copy_(0, rows, own_sums)
-            moved = table.index_select(0, rows).addcdiv_(values, own_sums.sqrt_(), value=-group["lr"])
-            table.index_copy_(0, rows, moved)
+            elif on_kernels(table) and table.is_contiguous() and not _mode.reference:
+                _step_by_kernel(table, sums, gradient, group["lr"])
+            else:
+                _step_by_indexing(table, sums, gradient.coalesce(), group["lr"])
+
+
+def _step_by_kernel(table: Tensor, sums: Tensor, gradient: Tensor, lr: float) -> None:
+    matrices = (each.flatten(1) for each in (table, sums))
+    rows, values = gradient._indices()[0], gradient._values().flatten(1)
+    _call_kernel(torch.ops.fastctr.row_adagrad_, *matrices, rows, values, lr)
+    torch.autograd.graph.increment_version(table)
+
+
+def _step_by_indexing(table: Tensor, sums: Tensor, gradient: Tensor, lr: float) -> None:
+    rows, values = gradient.indices()[0], gradient.values()
+    own_sums = sums.index_select(0, rows).addcmul_(values, values)
+    sums.index_copy_(0, rows, own_sums)
+    table.index_copy_(0, rows, table.index_select(0, rows).addcdiv_(values, own_sums.sqrt_(), value=-lr))

@@ -1,0 +1,79 @@
+// Ids to rows, and the rows' weighted sums by field; api/field_lookup.h has the formula.
+//
+// Threads split the batch, with the lanes along a row. It is bound by the latency of scattered reads, so a
+// sample's ids are checked, and its rows fetched, while an earlier sample is summed.
+#include "api/field_lookup.h"
+
+#include <stdexcept>
+
+#include "cpu/common/move.h"
+
+namespace fastctr::cpu::FASTCTR_ISA {
+namespace {
+
+// Fills in the rows of sample b, and starts to fetch them. Returns whether all its ids are in range.
+template <class S>
+bool find_rows(const FieldLookup& call, int64_t b) {
+  const int64_t* ids = call.ids.sample<int64_t>(b);
+  int64_t* rows = call.rows + b * call.slots;
+  for (int64_t s = 0; s < call.slots; ++s) {
+    if (static_cast<uint64_t>(ids[s]) > static_cast<uint64_t>(call.lasts[s] - call.starts[s])) return false;
+    rows[s] = call.starts[s] + ids[s];
+    const S* row = call.table.sample<S>(rows[s]);
+    for (int64_t d = 0; d < call.width; d += kLine<S>) __builtin_prefetch(row + d);
+    __builtin_prefetch(row + call.width - 1);
+  }
+  return true;
+}
+
+template <class S, int N>
+void sum_fields(const FieldLookup& call, int64_t b) {
+  const int64_t* rows = call.rows + b * call.slots;
+  const S* values = call.values.sample<S>(b);
+  S* out = call.out.sample<S>(b);
+  const auto term = [&](int64_t s, int64_t d) FASTCTR_LAMBDA {
+    const auto row = load<N>(call.table.sample<S>(rows[s]) + d);
+    return values ? load<1>(values + s)[0] * row : row;
+  };
+  for (int64_t i = 0; i < call.fields; ++i, out += call.width) {
+    const int64_t first = call.first_slots[i], end = call.first_slots[i + 1];
+    cover<N>(call.width, [&](int64_t d) FASTCTR_LAMBDA {
+      if (end - first == 1) return store(out + d, term(first, d));
+      Cascade<Vec<Real<S>, N>> sum;
+      for (int64_t s = first; s < end; ++s) sum.add(term(s, d));
+      store(out + d, sum.total());
+    });
+  }
+}
+
+// Returns whether all the ids were in range.
+template <class S, int N>
+bool look_up(const FieldLookup call, Range batch) {
+  const int64_t ahead = ceil_div(tuning::rows::kLookupsAhead, call.slots);
+  for (int64_t b = batch.begin - ahead; b < batch.end; ++b) {
+    if (b + ahead < batch.end && !find_rows<S>(call, b + ahead)) return false;
+    if (b >= batch.begin) sum_fields<S, N>(call, b);
+  }
+  return true;
+}
+
+template <class S>
+void forward(const FieldLookup& call, Runtime& runtime) {
+  for (int64_t s = 0; s < call.slots; ++s) {
+    if (call.starts[s] >= 0 && call.starts[s] <= call.lasts[s] && call.lasts[s] < call.table_rows) continue;
+    throw std::invalid_argument("field_lookup: each field's rows must lie in the table");
+  }
+  std::atomic<bool> in_range{true};
+  Workers(runtime, call.batch, 2 * call.batch * call.slots * (call.width + kLine<S>))
+      .split([&](Range batch, int64_t) {
+        with_width<kLanes<Real<S>>>(call.width, [&]<int N>() {
+          if (!look_up<S, N>(call, batch)) in_range = false;
+        });
+      });
+  if (!in_range) throw std::out_of_range("field_lookup: an id is outside its field");
+}
+
+}  // namespace
+}  // namespace fastctr::cpu::FASTCTR_ISA
+
+FASTCTR_CPU_KERNEL(FieldLookup, forward<S>)
