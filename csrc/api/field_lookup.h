@@ -3,7 +3,8 @@
 //   rows[b,s] = starts[s] + ids[b,s]
 //   out[b,i]  = sum over the slots s of field i of values[b,s] * table[rows[b,s]]
 //
-// A row outside [starts[s], lasts[s]] throws std::out_of_range, and is never read. Only the CPU has this.
+// A row outside [starts[s], lasts[s]] throws std::out_of_range, and is never read. Only the CPU has this, in
+// float32 and float64.
 #pragma once
 
 #include "api/call.h"

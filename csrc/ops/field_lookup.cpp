@@ -12,6 +12,7 @@ Tensors field_lookup(const Tensor& table, const Tensor& ids, const std::optional
                      const Tensor& starts, const Tensor& lasts, const std::vector<int64_t>& slots,
                      const Tensor& rows) {
   Op op("field_lookup", "table", table);
+  if (size_of(op.dtype()) == 2) op.fail("table must be float32 or float64");
   std::vector<int64_t> first_slots{0};
   for (const int64_t count : slots) {
     if (count < 1) op.fail("slots must be at least 1 each, got " + std::to_string(count));

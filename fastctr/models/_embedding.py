@@ -36,7 +36,8 @@ class BaseEmbedding(nn.Embedding):
         super().__init__(int(length), vectors * self.embed_dim, sparse=sparse)
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(in_huge_pages(self.weight), std=self.init_std)
+        if not self.weight.is_meta:  # where the draw would import torch's compiler, which takes a second
+            nn.init.normal_(in_huge_pages(self.weight), std=self.init_std)
 
     def _sparse_now(self) -> bool:
         """Not in inference, so that it compiles whole, nor under `torch.func`, which has no rule for it."""

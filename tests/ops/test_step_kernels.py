@@ -8,7 +8,7 @@ import fastctr
 from fastctr.ops._step.field_lookup import Layout, field_lookup
 from fastctr.ops._step.norm_relu_dropout import norm_relu_dropout
 from fastctr.ops._step.rows import coalesced, sort_rows, summed_rows
-from fastctr.training._engine.row_adagrad import RowAdagrad
+from fastctr.training._engine.optimizers import RowAdagrad
 from tests.support.backend import use_threads
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.kernel]

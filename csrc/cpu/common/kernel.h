@@ -56,7 +56,7 @@ void run_on_active_isa(const Call& call, Runtime& runtime) {
 namespace fastctr::cpu::FASTCTR_ISA {
 
 namespace tuning::rows {
-inline constexpr int64_t kPartRows = 1024, kLinesAhead = 8, kLookupsAhead = 32;
+inline constexpr int64_t kPartRows = 2048, kLinesAhead = 16, kLookupsAhead = 32;
 }
 
 // Part `index` of [0, total) cut into `parts` that differ by at most one.

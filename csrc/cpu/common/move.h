@@ -57,6 +57,13 @@ inline void prefetch(Source source, int64_t rows, int64_t columns) {
   asm volatile("");  // or GCC finds the function free of effects, and drops the call
 }
 
+// The same for one row, with no call and no look at a dtype.
+template <class S>
+FASTCTR_INLINE void prefetch_row(const S* row, int64_t width) {
+  for (int64_t at = 0; at < width - 1; at += kLine<S>) __builtin_prefetch(row + at);
+  __builtin_prefetch(row + width - 1);
+}
+
 template <class T>
 void zero(T* target, int64_t ld, int64_t rows, int64_t columns) {
   if (columns == 0) return;

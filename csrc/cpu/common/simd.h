@@ -333,6 +333,18 @@ struct Cascade {
   FASTCTR_INLINE V total() const { return settled + recent; }
 };
 
+// The sum of term(i) over [0, count), in such runs.
+template <class V, class Term>
+FASTCTR_INLINE V sum_in_runs(int64_t count, const Term& term) {
+  Cascade<V> total;
+  for (int64_t first = 0; first < count; first += kSumRun) {
+    V run = term(first);
+    for (int64_t i = first + 1, end = std::min(count, first + kSumRun); i < end; ++i) run += term(i);
+    total.add(run);
+  }
+  return total.total();
+}
+
 // Lanes that add up to the sum over [0, length) of term(i), a V of the terms from i on. `length` is at least
 // a V. A ragged end is read as the last V, less the terms already counted.
 template <class V, class Term>

@@ -1,7 +1,7 @@
 // Adam, Adagrad and plain addition on the listed rows of a table. api/lazy_adam.h and api/rows.h have the
 // formulas.
 //
-// Threads take the parts of groups.h, with the lanes along a row. The work is a scattered read and write of
+// Threads take the parts of groups.h. The work is a scattered read and write of
 // the row and of each of its states, so those are fetched well ahead.
 #include <array>
 #include <cmath>
@@ -65,48 +65,60 @@ struct Adam {
   }
 };
 
+template <class Rule>
+inline constexpr size_t kStates = std::tuple_size_v<decltype(Rule::states)>;
+
+// The sum of the gradients of group k, as `read` gives each from its row of `grad`.
+template <class S, class Read>
+FASTCTR_INLINE auto summed_gradient(const AddRows& call, const Groups& groups, int64_t k, const Read& read) {
+  const Place* places = groups.places + groups.starts[k];
+  const int64_t count = groups.starts[k + 1] - groups.starts[k];
+  const auto term = [&](int64_t i) FASTCTR_LAMBDA { return read(call.grad.sample<S>(places[i])); };
+  return count == 1 ? term(0) : sum_in_runs<decltype(term(0))>(count, term);
+}
+
+template <class S, class Rule>
+FASTCTR_INLINE void prefetch_group(const AddRows& call, const Rule& rule, const Groups& groups, int64_t k,
+                                   int64_t width) {
+  if (k >= groups.count) return;
+  prefetch_row(call.table.sample<S>(groups.rows[k]), width);
+  unroll<kStates<Rule>>([&](int i) FASTCTR_LAMBDA {
+    prefetch_row(rule.states[i].template sample<Real<S>>(groups.rows[k]), width);
+  });
+  prefetch_row(call.grad.sample<S>(groups.places[groups.starts[k]]), width);
+}
+
 // N elements of one row and of its states.
 template <class S, int N, class Rule>
 struct Piece {
   using T = Real<S>;
-  using V = Vec<T, N>;
-  static constexpr size_t kStates = std::tuple_size_v<decltype(Rule::states)>;
 
-  V weights;
-  std::array<V, kStates> states;
+  Vec<T, N> weights;
+  std::array<Vec<T, N>, kStates<Rule>> states;
 
   // As they are after the step, from element d on.
   FASTCTR_INLINE Piece(const AddRows& call, const Rule& rule, const Groups& groups, int64_t k, int64_t d) {
-    const int64_t *place = groups.places + groups.starts[k], *end = groups.places + groups.starts[k + 1];
-    V g = load<N>(call.grad.sample<S>(*place) + d);
-    if (++place < end) {
-      Cascade<V> sum;
-      for (; place < end; ++place) sum.add(load<N>(call.grad.sample<S>(*place) + d));
-      g += sum.total();
-    }
-    for (size_t i = 0; i < kStates; ++i)
-      states[i] = load<N>(rule.states[i].template sample<T>(groups.rows[k]) + d);
-    weights = load<N>(call.table.sample<S>(groups.rows[k]) + d) + rule(g, states);
+    const int64_t row = groups.rows[k];
+    const auto g =
+        summed_gradient<S>(call, groups, k, [=](const S* grad) FASTCTR_LAMBDA { return load<N>(grad + d); });
+    unroll<kStates<Rule>>(
+        [&](int i) FASTCTR_LAMBDA { states[i] = load<N>(rule.states[i].template sample<T>(row) + d); });
+    weights = load<N>(call.table.sample<S>(row) + d) + rule(g, states);
   }
 
   FASTCTR_INLINE void write(const AddRows& call, const Rule& rule, int64_t row, int64_t d) const {
     store(call.table.sample<S>(row) + d, weights);
-    for (size_t i = 0; i < kStates; ++i) store(rule.states[i].template sample<T>(row) + d, states[i]);
+    unroll<kStates<Rule>>(
+        [&](int i) FASTCTR_LAMBDA { store(rule.states[i].template sample<T>(row) + d, states[i]); });
   }
 };
 
+// The lanes are along a row, of N elements or more.
 template <class S, int N, class Rule>
-void update_groups(const AddRows call, const Rule rule, const Groups groups) {
-  using T = Real<S>;
+void update_along_rows(const AddRows call, const Rule rule, const Groups groups) {
   const int64_t width = call.width, ahead = ceil_div(tuning::rows::kLinesAhead, ceil_div(width, kLine<S>));
-  for (int64_t k = -ahead; k < groups.count; ++k) {
-    if (const int64_t coming = k + ahead; coming < groups.count) {
-      prefetch(samples(call.table, call.dtype).at(groups.rows[coming]), 1, width);
-      prefetch(samples(call.grad, call.dtype).at(groups.places[groups.starts[coming]]), 1, width);
-      for (const Output& state : rule.states)
-        prefetch(samples(state, kDType<T>).at(groups.rows[coming]), 1, width);
-    }
-    if (k < 0) continue;
+  for (int64_t k = 0; k < groups.count; ++k) {
+    prefetch_group<S>(call, rule, groups, k + ahead, width);
     // The last piece may overlap the one before it, so it is read first and written last.
     const Piece<S, N, Rule> last(call, rule, groups, k, width - N);
     for (int64_t d = 0; d + N < width; d += N) {
@@ -116,17 +128,53 @@ void update_groups(const AddRows call, const Rule rule, const Groups groups) {
   }
 }
 
+// For rows too short to fill a vector, such as a linear term's: element d of a row in each lane.
+template <class S, class Rule>
+void update_across_rows(const AddRows call, const Rule rule, const Groups groups, int64_t d) {
+  using T = Real<S>;
+  constexpr int N = kLanes<T>;
+  const auto scalar = [=](const S* row) FASTCTR_LAMBDA -> T {
+    if constexpr (std::is_floating_point_v<S>) return row[d];
+    return load<1>(row + d)[0];
+  };
+  T gradients[N] = {}, weights[N] = {},
+    states[kStates<Rule> + 1][N] = {};  // spare lanes are not written back
+  for (int64_t first = 0; first < groups.count; first += N) {
+    const int64_t lanes = std::min<int64_t>(N, groups.count - first), *rows = groups.rows + first;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      prefetch_group<S>(call, rule, groups, first + lane + tuning::rows::kLinesAhead, 1);
+      gradients[lane] = summed_gradient<S>(call, groups, first + lane, scalar);
+      weights[lane] = scalar(call.table.sample<S>(rows[lane]));
+      unroll<kStates<Rule>>(
+          [&](int i) FASTCTR_LAMBDA { states[i][lane] = rule.states[i].template sample<T>(rows[lane])[d]; });
+    }
+    std::array<Vec<T>, kStates<Rule>> moved;
+    S rounded[N];
+    unroll<kStates<Rule>>([&](int i) FASTCTR_LAMBDA { moved[i] = load(states[i]); });
+    store(rounded, load(weights) + rule(load(gradients), moved));
+    unroll<kStates<Rule>>([&](int i) FASTCTR_LAMBDA { store(states[i], moved[i]); });
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      call.table.sample<S>(rows[lane])[d] = rounded[lane];
+      unroll<kStates<Rule>>(
+          [&](int i) FASTCTR_LAMBDA { rule.states[i].template sample<T>(rows[lane])[d] = states[i][lane]; });
+    }
+  }
+}
+
 template <class S, class Rule>
 void update(const char* op, const AddRows& call, const Rule& rule, Runtime& runtime) {
   check_rows(op, call.rows, call.count, call.table_rows);
   const Parts parts(call.rows, call.count, runtime);
   const Workers workers(runtime, parts.size(), 16 * call.count * (call.width + kLine<S>));
-  const auto scratch = workers.scratch<int64_t>(Groups::scratch_for(parts.largest()));
+  const Groups::Scratch scratch(workers, parts.longest());
   workers.deal([&](int64_t part, int64_t worker) {
-    const Groups groups(call.rows, parts.places(part), parts.length(part), scratch[worker]);
-    if (call.width < 4) return update_groups<S, 1>(call, rule, groups);
-    with_width<std::max(4, kLanes<Real<S>>), 4>(call.width,
-                                                [&]<int N>() { update_groups<S, N>(call, rule, groups); });
+    const Groups groups(call.rows, parts, part, scratch, worker);
+    if (call.width < 4) {
+      for (int64_t d = 0; d < call.width; ++d) update_across_rows<S>(call, rule, groups, d);
+    } else {
+      with_width<std::max(4, kLanes<Real<S>>), 4>(
+          call.width, [&]<int N>() { update_along_rows<S, N>(call, rule, groups); });
+    }
   });
 }
 

@@ -58,7 +58,7 @@ class LazyAdam(torch.optim.Optimizer):
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     _require_no_overlap(parameter)
-                    _fit_state(self.state[parameter], parameter)
+                    fit_state(self.state[parameter], parameter)
         for group in self.param_groups:
             self._step_group(group)
         return loss
@@ -75,7 +75,7 @@ class LazyAdam(torch.optim.Optimizer):
                 for key, parameter in zip(saved_group["params"], group["params"], strict=True):
                     if state := saved["state"].get(key):
                         self.state[parameter].update({name: state[name] for name in _MOMENTS})
-                        _fit_state(self.state[parameter], parameter)
+                        fit_state(self.state[parameter], parameter)
 
         with (
             self.register_load_state_dict_pre_hook(remember),
@@ -84,21 +84,31 @@ class LazyAdam(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def _step_group(self, group: dict[str, Any]) -> None:
-        in_place = []
+        dense = []
         for parameter in group["params"]:
-            if parameter.grad is None:
-                continue
-            state = self.state[parameter]
-            if parameter.grad.is_sparse:
-                _step_rows(parameter, parameter.grad, state, group)
-            elif parameter.is_contiguous() and parameter.dtype == state["exp_avg"].dtype:
-                in_place.append(parameter)
-            else:
-                weights = _like_moments(parameter, parameter)
-                _step_dense([weights], [parameter.grad], [state], group)
-                parameter.copy_(weights)
-        if in_place:
-            _step_dense(in_place, [p.grad for p in in_place], [self.state[p] for p in in_place], group)
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                _step_rows(parameter, parameter.grad, self.state[parameter], group)
+            elif parameter.grad is not None:
+                dense.append(parameter)
+        step_dense(dense, [self.state[parameter] for parameter in dense], group)
+
+
+def step_dense(parameters: list[Tensor], states: list[dict[str, Tensor]], group: dict[str, Any]) -> None:
+    """Adam on those that have a gradient: in one call, but for any that is laid out unlike its moments."""
+    weights, grads, fitting = [], [], []
+    for parameter, state in zip(parameters, states, strict=True):
+        if parameter.grad is None:
+            continue
+        if parameter.is_contiguous() and parameter.dtype == state["exp_avg"].dtype:
+            weights.append(parameter)
+            grads.append(parameter.grad)
+            fitting.append(state)
+        else:
+            copy = _like_moments(parameter, parameter)
+            _fused_adam([copy], [parameter.grad], [state], group)
+            parameter.copy_(copy)
+    if weights:
+        _fused_adam(weights, grads, fitting, group)
 
 
 def _moment_dtype(parameter: Tensor) -> torch.dtype:
@@ -128,7 +138,7 @@ def _require_no_overlap(parameter: Tensor) -> None:
         reach += stride * (size - 1)
 
 
-def _fit_state(state: dict[str, Any], parameter: Tensor) -> None:
+def fit_state(state: dict[str, Any], parameter: Tensor) -> None:
     """Starts the state, or suits it to the parameter after a load, or after the model was cast or moved."""
     if not state:
         state["step"] = 0
@@ -146,7 +156,7 @@ def _fit_state(state: dict[str, Any], parameter: Tensor) -> None:
         state[name] = _like_moments(state[name], parameter)
 
 
-def _step_dense(
+def _fused_adam(
     weights: list[Tensor], grads: list[Tensor], states: list[dict[str, Tensor]], group: dict[str, Any]
 ) -> None:
     """The fused kernel walks memory and ignores strides, so all four tensors must be laid out alike."""
@@ -229,7 +239,7 @@ def _samples(draw: _first_call.Draw, tf32: bool) -> list[Sequence[Tensor]]:
 def _sample_step(update: Callable[..., None], args: Sequence[Tensor], _: _first_call.Draw) -> list[Tensor]:
     table, rows, values = args
     state: dict[str, Tensor] = {}
-    _fit_state(state, table)
+    fit_state(state, table)
     state["step"].add_(2)
     grad = torch.sparse_coo_tensor(rows, values, table.shape, check_invariants=False)
     update(table, grad, state, {"lr": 0.5, "betas": (0.9, 0.999), "eps": 1e-8})

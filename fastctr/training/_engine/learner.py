@@ -12,7 +12,7 @@ from .._classes import is_built_in
 from .._pcrec.layers import tensors_of, weights_of
 from .config import Training
 from .lazy_adam import LazyAdam
-from .row_adagrad import RowAdagrad
+from .optimizers import DenseAdam, RowAdagrad
 from .runtime import World
 from .task import Samples, Task
 
@@ -74,8 +74,8 @@ class Learner:
     def step(self, batch: Samples, weight: float) -> Tensor:
         """Learn from `weight` times the batch's mean loss, which is returned, without the penalties."""
         settings = self._settings
-        for optimizer in self._optimizers:
-            optimizer.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         if self._dtype == torch.float32:
             loss = self._objective(batch)
         else:
@@ -123,14 +123,14 @@ def _tables_of(model: Any) -> list[Tensor]:
     return list(dict.fromkeys(each.weight for each in model.modules() if isinstance(each, _TABLES)))
 
 
-def _optimizer(name: str, parameters: list[Tensor], rate: float, sparse: bool) -> torch.optim.Optimizer:
+def _optimizer(name: str, parameters: list[Tensor], rate: float, sparse: bool) -> Any:
     if name == "sgd":
         return torch.optim.SGD(parameters, rate)
     if name == "adagrad":
         return torch.optim.Adagrad(parameters, rate)
     if sparse:
         return LazyAdam(parameters, rate)
-    return torch.optim.Adam(parameters, rate, fused=True)
+    return DenseAdam(parameters, rate)
 
 
 def penalise(parameters: Sequence[Tensor], l1: float, l2: float) -> None:

@@ -28,6 +28,9 @@ from .types import Metrics
 
 _WINDOW = 64  # steps between looks at the loss, each of which waits for the device
 _ONLINE_POINTS = 20  # on the curve of an online pass
+# A checkpoint writes a few copies of the weights at a few hundred MB a second. With a second of training for each
+# 4 MB of weights, that is a twentieth of the run.
+_SMALL_MODEL, _BYTES_A_SECOND_OF_WORK = 4e6, 4e6
 _BUILD, _ORDER, _STEPS = range(3)  # the random streams
 _log = logging.getLogger("fastctr")
 
@@ -81,7 +84,7 @@ class Loop:
                 self.learners.append(Learner(task, build(), settings, settings.learning_rate * ratio, world))
         if pcrec:
             pcrec.rule().pair(*(learner.model for learner in self.learners))
-        self.model = self.learners[0].model
+        self.model, self._saved_at = self.learners[0].model, time.monotonic()
 
     def run(self) -> Any:
         """Train to the end. Returns the model, with the weights of its best epoch."""
@@ -152,7 +155,7 @@ class Loop:
                         progress.epoch if stop == self._steps else epoch + self._validated[stop], started
                     )
                     started = time.perf_counter()
-                if stop in (checkpoint, self._steps):
+                if stop == checkpoint or (stop == self._steps and self._world.lead(self._is_worth_saving)):
                     self._save()
 
     def _batches(self, peer: int) -> Iterator[Samples]:
@@ -229,7 +232,12 @@ class Loop:
     def _keep_as_best(self, epoch: float, merit: float) -> None:
         progress = self.progress
         progress.best_epoch, progress.best_merit, progress.since_best = epoch, merit, 0
-        progress.best_weights = {k: t.to("cpu", copy=True) for k, t in self.model.state_dict().items()}
+        weights = self.model.state_dict()
+        if progress.best_weights is None:
+            progress.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+        else:
+            for name, tensor in weights.items():
+                progress.best_weights[name].copy_(tensor)
 
     def _merit(self, metrics: Metrics) -> float | None:
         """The monitored metric, with the sign that makes higher better."""
@@ -249,9 +257,15 @@ class Loop:
             return None
         return -value if progress.monitor in self._task.losses else value
 
+    def _is_worth_saving(self) -> bool:
+        """A large model's checkpoint can take longer than the epoch that it would save."""
+        size = sum(parameter.nbytes for parameter in self.model.parameters())
+        return size < _SMALL_MODEL or time.monotonic() - self._saved_at > size / _BYTES_A_SECOND_OF_WORK
+
     def _save(self) -> None:
         state = {"progress": vars(self.progress), "learners": [each.state_dict() for each in self.learners]}
         self._world.lead(lambda: save_tree(self._checkpoint, state))
+        self._saved_at = time.monotonic()
 
     def _warn(self, message: str) -> None:
         if self._world.rank == 0:

@@ -69,7 +69,8 @@ def _auc_within(groups: np.ndarray, logits: np.ndarray, labels: np.ndarray, weig
     """The mean AUC of the groups that have both labels, each counted by the weight of its rows."""
     if not len(logits):
         return np.nan
-    order = np.lexsort((logits, groups))
+    order = logits.argsort()
+    order = order[groups[order].argsort(kind="stable")]
     groups, logits, labels, weights = (each[order] for each in (groups, logits, labels, weights))
     starts_group = np.concatenate([[True], groups[1:] != groups[:-1]])
     # A run is the rows of a group that tie. Each of its clicks beats the earlier runs and half of its own.
