@@ -6,6 +6,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ from ._encoded import DTYPES, Encoded
 from ._features import Features
 from ._fit import fit_features
 from ._kinds import BY_KIND, Feature, Sparse
+from ._kinds.base import Block
 from ._label import Label
-from ._table import Rows, Table
+from ._requests import Requests
+from ._table import CellError, Rows, Table
 
 _FILE, _VERSION = "encoder.json", 3
 _CELLS = 1 << 24  # encoded at a time
@@ -40,10 +43,13 @@ class Encoder:
     def __init__(self, features: Sequence[Feature], label: Label, layout: dict[str, Any]) -> None:
         self._features, self._label = list(features), label
         self.label, self.layout = label.column, {**layout, "label": label.column}
+        if lists := {name: form for feature in features for name, form in feature.list_sources().items()}:
+            self.layout["lists"] = lists  # by which `read` knows one list for all rows. It is not saved.
         self._spelling = _format_1.spelling_of(layout)
         self.fields = list(as_fields(field for feature in features for field in feature.fields()))
         self.num_dense = sum(feature.num_dense() for feature in features)
         self._first_slots = np.cumsum([0, *(sum(field.slots for field in f.fields()) for f in features)])
+        self._first_dense = np.cumsum([0, *(feature.num_dense() for feature in features)])
         slots, weighted = int(self._first_slots[-1]), any(feature.weighted() for feature in features)
         widths = {"ids": slots, "values": slots * weighted, "dense": self.num_dense}
         self._widths = {name: width for name, width in widths.items() if width}
@@ -124,7 +130,8 @@ class Encoder:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write encoder.json in the folder."""
         features = [{"kind": feature.kind, **_saved(feature)} for feature in self._features]
-        content = {"version": _VERSION, "layout": self.layout, "label": self._label, "features": features}
+        layout = {key: value for key, value in self.layout.items() if key != "lists"}
+        content = {"version": _VERSION, "layout": layout, "label": self._label, "features": features}
         Path(folder).mkdir(parents=True, exist_ok=True)
         partial = Path(folder, f"{_FILE}.partial")
         partial.write_text(
@@ -162,8 +169,40 @@ class Encoder:
                 self._label.check(table)
             for rows in table._rows(_CELLS // sum(self._widths.values()) + 1):
                 yield self._encoded(rows, labelled, dropped)
-        for name, count in (+dropped).items():
-            _log.warning(f"{table._source}: {count:,} values of {name!r} did not fit in its slots")
+        _warn_of_dropped(table._source, dropped)
+
+    def _request(self, source: Any) -> Encoded | None:
+        """What `_parts` gives for a few unlabelled rows in memory, far sooner. Threads may share it.
+
+        It gives None for any other source, and for rows with a fault, which `read` and `_parts` then name.
+        """
+        try:
+            if (rows := self._requests.rows(source)) is None:
+                return None
+            arrays, dropped = self._blank(len(rows)), Counter[str]()
+            unknown = self._requests.together.fill(arrays["ids"], rows.stacks)
+            for n, feature in self._requests.together.others.items():
+                block = feature.encode(rows)
+                self._fill(arrays, n, block)
+                unknown[n] = block.unknown
+                dropped.update(block.dropped)
+        except (CellError, ValueError, TypeError, OverflowError, NotImplementedError):
+            return None
+        _warn_of_dropped(rows.source, dropped)
+        counts = Counter(
+            {name: count for n in sorted(unknown) for name, count in unknown[n].items() if count}
+        )
+        return Encoded({name: array.T.copy() for name, array in arrays.items()}, counts)
+
+    def _warm_up(self) -> None:
+        """Builds the indexes that the first request would."""
+        for feature in self._requests.together.others.values():
+            feature.warm_up()
+        self._request(dict.fromkeys(self.layout["columns"]))  # Arrow imports and sets up much at first use
+
+    @cached_property
+    def _requests(self) -> Requests:
+        return Requests(self._features, self._first_slots, self.layout, self._checked)
 
     def _checked(self, table: Table, labelled: bool) -> Table:
         if (isinstance(self._features[0], Sparse) or table._sparse) and table.layout["format"] != self.layout[
@@ -183,20 +222,9 @@ class Encoder:
 
     def _encoded(self, rows: Rows, labelled: bool, dropped: Counter[str]) -> Encoded:
         blocks = in_threads(lambda feature: feature.encode(rows), self._features, len(rows))
-        # As [width, rows] at first, so that each feature writes to one stretch of memory.
-        arrays = {name: np.empty((width, len(rows)), DTYPES[name]) for name, width in self._widths.items()}
-        if "values" in arrays:
-            arrays["values"].fill(1)
-        unknown, dense = Counter[str](), 0
-        for block, first in zip(blocks, self._first_slots, strict=False):
-            for name, start, found in (
-                ("ids", first, block.ids),
-                ("values", first, block.values),
-                ("dense", dense, block.dense),
-            ):
-                if found is not None:
-                    arrays[name][start : start + found.shape[1]] = found.T
-            dense += 0 if block.dense is None else block.dense.shape[1]
+        arrays, unknown = self._blank(len(rows)), Counter[str]()
+        for n, block in enumerate(blocks):
+            self._fill(arrays, n, block)
             unknown.update(block.unknown)
             dropped.update(block.dropped)
         arrays = {name: torch.from_numpy(array).T.contiguous().numpy() for name, array in arrays.items()}
@@ -204,6 +232,28 @@ class Encoder:
             texts, places = rows.cells(self.label)
             arrays["labels"] = self._label.values(texts).astype(np.float32)[places]
         return Encoded(arrays, +unknown)
+
+    def _blank(self, rows: int) -> dict[str, np.ndarray]:
+        """As [width, rows], so that each feature writes to one stretch of memory."""
+        arrays = {name: np.empty((width, rows), DTYPES[name]) for name, width in self._widths.items()}
+        if "values" in arrays:
+            arrays["values"].fill(1)
+        return arrays
+
+    def _fill(self, arrays: dict[str, np.ndarray], feature: int, block: Block) -> None:
+        for name, start, found in (
+            ("ids", self._first_slots[feature], block.ids),
+            ("values", self._first_slots[feature], block.values),
+            ("dense", self._first_dense[feature], block.dense),
+        ):
+            if found is not None:
+                arrays[name][start : start + found.shape[1]] = found.T
+
+
+def _warn_of_dropped(source: str, dropped: Counter[str]) -> None:
+    for name, count in dropped.items():
+        if count:
+            _log.warning(f"{source}: {count:,} values of {name!r} did not fit in its slots")
 
 
 def _saved(part: Any) -> dict[str, Any]:

@@ -64,11 +64,11 @@ def read(
         if isinstance(source, list | tuple) and not source and like:
             source = {name: [] for name in like["columns"]}
         part = read_frame(source, options)
-        names, layout = _names(part, options)
+        names, layout = names_of(part, options)
         _add(store, part, names, names, {})
     else:
         part = _read_file(files[0].path, options)
-        names, layout = _names(part, options)
+        names, layout = names_of(part, options)
         everything = list(dict.fromkeys([*names, *files[0].partitions]))
         _add(store, part, names, everything, files[0].partitions)
         later = dataclasses.replace(options, like={**options.like, **layout, "columns": names})
@@ -85,7 +85,7 @@ def _summary(files: list[File]) -> str:
 
 def _add_later(store: Store, file: File, options: Options, wanted: list[str], first: Path) -> None:
     part = _read_file(file.path, options)
-    own = _names(part, options)[0]
+    own = names_of(part, options)[0]
     if sorted(own) != sorted(wanted):
         spelled = {folded(name): name for name in wanted}
         own = [name if name in spelled.values() else spelled.get(folded(name), name) for name in own]
@@ -138,7 +138,7 @@ def _format(path: Path, options: Options) -> str:
     return "csv" if delimited else sniff(path, options.encoding) or "csv"
 
 
-def _names(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
+def names_of(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
     """The columns' names, and the layout, with those of the source's own names that they replaced."""
     found, width, given, like = part.names, part.width, options.columns, options.like
     if found and part.layout["format"] in ("libfm", "libffm"):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._arrow import as_numpy, in_threads
-from ._cells import SPACES
+from ._cells import trimmed
 
 MAX_CELL_BYTES = 2 << 20
 _BATCH_BYTES = 32 << 20  # for each hundred columns, up to 800: every column of a batch has a fixed cost
@@ -91,7 +91,7 @@ class Store:
                 f"{self.place(row)}: a cell is longer than the limit of {MAX_CELL_BYTES >> 20} MiB"
             )
         narrow = places.cast(pa.int16()) if len(texts) < 2**15 else places
-        return pa.DictionaryArray.from_arrays(narrow, pc.utf8_trim(texts, SPACES), safe=False)
+        return pa.DictionaryArray.from_arrays(narrow, trimmed(texts), safe=False)
 
     def _spill(self) -> None:
         if not self._last:

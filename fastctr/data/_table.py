@@ -4,7 +4,7 @@ import copy
 import difflib
 import logging
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._arrow import TEXT, Texts, as_numpy
-from ._cells import Spelling, canonical
+from ._cells import Spelling, canonical, numbers_and_gaps
 from ._store import Store
 
 _SAMPLE_BYTES = 64 << 20
@@ -38,6 +38,14 @@ class Cells(NamedTuple):
             first += len(part.texts)
         distinct = pa.concat_arrays(texts).dictionary_encode()
         return cls(distinct.dictionary, as_numpy(distinct.indices)[np.concatenate(places)])
+
+
+class Numbers(NamedTuple):
+    """Some rows of a column of numbers: its texts' `numbers_and_gaps`, and each row's place among them."""
+
+    x: np.ndarray
+    gone: np.ndarray
+    places: np.ndarray
 
 
 class Counts(NamedTuple):
@@ -93,6 +101,10 @@ class Rows:
     def cells(self, name: str) -> Cells:
         texts, places = self.as_written(name)
         return Cells(self.table._spelling(texts), places)
+
+    def numbers(self, name: str, missing: Sequence[str]) -> Numbers:
+        texts, places = self.cells(name)
+        return Numbers(*numbers_and_gaps(texts, missing), places)
 
 
 def folded(name: str) -> str:

@@ -1,12 +1,13 @@
 """Dates, times and durations that are written as text."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ._arrow import TEXT, Texts, as_numpy, matching, rewritten, text
+from ._arrow import TEXT, Texts, as_numpy, matching, rewritten, starting, text
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"((?i:{'|'.join(_MONTHS)}))[a-z]*\.?"
@@ -17,6 +18,9 @@ _INSTANT = (
     r" ?(?P<half>[AaPp][Mm])?"
     r" ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?(?: UTC)?)?)?$"
 )
+# The usual forms of those, without a zone and with one. Arrow reads them much sooner.
+_DAY, _CLOCK = r"(?:19|20)\d\d-\d\d-\d\d", r"[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?"
+_ISO = {None: f"{_DAY}(?:{_CLOCK})?$", "UTC": rf"{_DAY}{_CLOCK}(?:Z|[-+]\d\d(?::\d\d)?)$"}
 _NANOSECONDS = 10**9
 
 
@@ -25,11 +29,16 @@ def instants(texts: Texts, day_first: bool | None = None) -> tuple[np.ndarray, n
 
     A date such as 01/02/2024 is read only if `day_first` says how.
     """
+    for iso_zone, pattern in _ISO.items():
+        if starting(texts, pattern).all():
+            with suppress(pa.ArrowInvalid):  # such as February 30
+                since_1970 = as_numpy(texts.cast(pa.timestamp("ns", iso_zone)).view(pa.int64()))
+                return np.ones(len(texts), bool), since_1970 // _NANOSECONDS, since_1970 % _NANOSECONDS
     texts = rewritten(texts, ~matching(texts, r"\d{4}\D.*"), lambda others: _year_first(others, day_first))
     found = pc.extract_regex(texts, _INSTANT)
 
     def part(name: str) -> Texts:
-        return pc.struct_field(found, name).fill_null("")
+        return pc.struct_field(found, name).fill_null(text(""))
 
     def number(name: str) -> np.ndarray:
         return as_numpy(pc.utf8_lpad(part(name), 1, "0").cast(pa.int64()))
@@ -42,7 +51,7 @@ def instants(texts: Texts, day_first: bool | None = None) -> tuple[np.ndarray, n
     half = as_numpy(pc.index_in(pc.utf8_lower(part("half")), pa.array(["am", "pm"], TEXT)).fill_null(-1))
     hour = np.where(half < 0, hour, hour % 12 + 12 * half)
     zone = 60 * number("zone_hour") + number("zone_minute")
-    minute = minute + np.where(as_numpy(pc.equal(part("sign"), "-")), zone, -zone)
+    minute = minute + np.where(as_numpy(pc.equal(part("sign"), text("-"))), zone, -zone)
     seconds = ((days.astype(np.int64) * 24 + hour) * 60 + minute) * 60 + second
     return valid, seconds, as_numpy(pc.utf8_rpad(part("fraction"), 9, "0").cast(pa.int64()))
 
@@ -72,6 +81,8 @@ def in_utc(texts: Texts) -> Texts:
     """Each instant as 2024-12-31 23:59:59.5, or at midnight as its date. Other texts stay."""
     valid, seconds, nanoseconds = instants(texts)
     whole = pa.array(seconds * valid, pa.timestamp("s")).cast(TEXT)
+    if valid.all() and not nanoseconds.any():
+        return pc.replace_substring(whole, " 00:00:00", "")
     fraction = pc.utf8_lpad(pa.array(nanoseconds).cast(TEXT), 9, "0")
     joined = without_zero_fraction(pc.binary_join_element_wise(whole, fraction, text(".")))
     return pc.if_else(valid, pc.replace_substring_regex(joined, " 00:00:00$", ""), texts)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...models._field import Field
 from .._arrow import Texts
-from .._cells import absent, numbers
+from .._cells import absent, numbers, numbers_and_gaps
 from .._features import Features
 from .._table import CellError, Rows, Table
 
@@ -99,6 +99,17 @@ class Feature:
         """The columns that it reads."""
         return [self.name]
 
+    def number_sources(self) -> list[str]:
+        """Those that it reads by `Rows.numbers`. It is only a hint, by which a request parses them at once."""
+        return []
+
+    def list_sources(self) -> dict[str, dict[str, Any]]:
+        """Those that hold lists, each with its `separator`, and its `length` if there must be one."""
+        return {}
+
+    def warm_up(self) -> None:
+        """Builds what the first call of `encode` would."""
+
     def num_dense(self) -> int:
         return 0
 
@@ -121,9 +132,17 @@ class Feature:
 
 def strict_numbers(name: str, texts: Texts, missing: Sequence[str]) -> np.ndarray:
     """With NaN for missing. Any other text that is no number is an error."""
-    found, gone = numbers(texts), absent(texts, missing)
+    found, gone = numbers_and_gaps(texts, missing)
     if (bad := np.isnan(found) & ~gone).any():
         cell = texts[int(bad.argmax())].as_py()
         advice = "mend it, list it under missing, or train with the column as categorical"
         raise CellError(name, cell, f"{cell!r} in column {name!r} is not a finite number: {advice}")
-    return np.where(gone, np.nan, found)
+    return found
+
+
+def row_numbers(rows: Rows, name: str, missing: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The `strict_numbers` of a column's texts, and each row's place among them."""
+    x, gone, places = rows.numbers(name, missing)
+    if np.count_nonzero(np.isnan(x)) > np.count_nonzero(gone):
+        strict_numbers(name, rows.cells(name).texts, missing)  # which names the cell
+    return x, places

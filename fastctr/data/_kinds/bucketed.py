@@ -4,7 +4,7 @@ import numpy as np
 
 from ...models._field import Field
 from .._table import Rows
-from .base import Block, Column, Feature, strict_numbers
+from .base import Block, Column, Feature, row_numbers, strict_numbers
 
 
 def log_buckets(x: np.ndarray) -> np.ndarray:
@@ -28,10 +28,12 @@ class Bucketed(Feature):
         return cls(name=column.name, missing=column.missing, low=min(seen), high=max(seen))
 
     def encode(self, rows: Rows) -> Block:
-        texts, places = rows.cells(self.name)
-        x = strict_numbers(self.name, texts, self.missing)
+        x, places = row_numbers(rows, self.name, self.missing)
         positive = 3 + log_buckets(x).clip(self.low, self.high) - self.low
-        return Block(np.select([x > 0, x < 0, x == 0], [positive, 1, 2], 0)[places, None])
+        return Block(np.where(x > 0, positive, (x < 0) + 2 * (x == 0))[places, None])
+
+    def number_sources(self) -> list[str]:
+        return [self.name]
 
     def fields(self) -> list[Field]:
         return [Field(self.name, 4 + self.high - self.low)]

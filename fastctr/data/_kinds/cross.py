@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._arrow import TEXT, Texts, as_numpy, text
-from .._cells import JOINT, absent, numbers
+from .._arrow import TEXT, as_numpy, text
+from .._cells import JOINT
 from .._table import Cells, Counts, Rows, Table
 from .base import Block
 from .bucketed import log_buckets
@@ -30,15 +30,19 @@ class Cross(Tokens):
     def sources(self) -> list[str]:
         return self.columns
 
+    def number_sources(self) -> list[str]:
+        return self.numbers
+
     def _cells(self, rows: Rows) -> Cells:
         parts = []
         for name in self.columns:
-            texts, places = rows.cells(name)
-            parts.append((self._buckets(texts) if name in self.numbers else texts).take(places))
+            texts, places = self._buckets(rows, name) if name in self.numbers else rows.cells(name)
+            parts.append(texts.take(places))
         joined = pc.binary_join_element_wise(*parts, text(JOINT)).dictionary_encode()
         return Cells(joined.dictionary, as_numpy(joined.indices))
 
-    def _buckets(self, texts: Texts) -> Texts:
-        x = np.where(absent(texts, self.missing), np.nan, numbers(texts))
+    def _buckets(self, rows: Rows, name: str) -> Cells:
+        x, _, places = rows.numbers(name, self.missing)
         positive = np.char.add("b", log_buckets(x).astype(str))
-        return pa.array(np.select([x > 0, x < 0, x == 0], [positive, "-", "0"], "").tolist(), TEXT)
+        tokens = np.select([x > 0, x < 0, x == 0], [positive, "-", "0"], "")
+        return Cells(pa.array(tokens.tolist(), TEXT), places)

@@ -1,14 +1,15 @@
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 
 from ...models._field import Field
 from .._arrow import matching, text
-from .._cells import absent, numbers
+from .._cells import absent, numbers_and_gaps
 from .._table import Counts, Rows, Table
 from .base import Block, Column
-from .quantiles import quantile_edges, quantile_ids
+from .quantiles import Quantiles, quantile_edges
 from .tokens import Tokens
 
 FEW = 20  # so few different values are as well served by an id each
@@ -38,6 +39,10 @@ class Integer(Tokens):
         feature.learn(Counts.of(tokens, column.counts), column.options.min_count)
         return feature
 
+    @cached_property
+    def quantiles(self) -> Quantiles:
+        return Quantiles(self.edges, self.size)
+
     @property
     def other_ids(self) -> int:
         return len(self.edges) + 2
@@ -48,11 +53,13 @@ class Integer(Tokens):
 
     def encode(self, rows: Rows) -> Block:
         texts, places = rows.cells(self.name)
-        gone = absent(texts, self.missing)
+        x, gone = numbers_and_gaps(texts, self.missing)
         own = self.ids(pc.if_else(gone, text(""), texts))
-        buckets = self.size + quantile_ids(np.where(gone, np.nan, numbers(texts)), self.edges)
-        ids = np.stack([own, buckets], 1).astype(np.int32)[places]
+        ids = np.stack([own, self.quantiles.ids(x)], 1).astype(np.int32)[places]
         return Block(ids, unknown=self.unknown(ids[:, 0]))
+
+    def number_sources(self) -> list[str]:
+        return [self.name]
 
     def fields(self) -> list[Field]:
         return [Field(self.name, self.field_size, 2)]

@@ -1,11 +1,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._arrow import Texts, as_numpy, matching, text
+from .._arrow import Texts, as_numpy, matching, text, utf8
 from .._cells import JOINT, Spelling, canonical, items
 from .._table import Counts, Rows, Table
 from .base import Block, Column, Feature
@@ -54,15 +55,20 @@ class Multi(Bag):
         lengths = (np.bincount(self._tokens(texts, lambda same: same)[1]).max() for texts in parts)
         return self.with_room_for(int(max(lengths, default=1)))
 
+    def list_sources(self) -> dict[str, dict[str, Any]]:
+        return {self.name: {"separator": self.separator}}
+
     def summary(self) -> str:
         return f"{super().summary()}, up to {self.max_slots} a row"
 
     def _tokens(self, texts: Texts, spelling: Spelling) -> tuple[Texts, np.ndarray]:
         """And the place in `texts` of each."""
-        if spelling is canonical:  # Spark's list of one word
+        if spelling is canonical and b"[" in utf8(texts)[0]:  # Spark's list of one word
             texts = pc.replace_substring_regex(texts, r"^\[([\w.-]+)\]$", r"\1")
         tokens, owners = items(texts, self.separator)
-        filled = as_numpy(pc.not_equal(tokens, ""))
+        filled = as_numpy(pc.not_equal(tokens, text("")))
+        if filled.all():  # every cell has an item
+            return spelling(tokens), owners
         bare = np.flatnonzero(np.bincount(owners[filled], minlength=len(texts)) == 0)
         tokens = pa.concat_arrays([spelling(tokens.filter(filled)), pa.repeat(text(""), len(bare))])
         owners = np.concatenate([owners[filled], bare])

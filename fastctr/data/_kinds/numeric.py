@@ -4,7 +4,7 @@ import numpy as np
 
 from ...models._field import Field
 from .._table import Rows
-from .base import Block, Column, Feature, strict_numbers
+from .base import Block, Column, Feature, row_numbers, strict_numbers
 
 LIMIT = 8.0  # deviations
 
@@ -35,6 +35,9 @@ class Scaled(Feature):
     deviation: float
     limit: float
 
+    def number_sources(self) -> list[str]:
+        return [self.name]
+
     def scaled(self, x: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.where(
@@ -61,8 +64,7 @@ class Numeric(Scaled):
         )
 
     def encode(self, rows: Rows) -> Block:
-        texts, places = rows.cells(self.name)
-        x = strict_numbers(self.name, texts, self.missing)
+        x, places = row_numbers(rows, self.name, self.missing)
         return Block((np.isnan(x) & self.gaps)[places, None], self.scaled(x, self.gaps)[places, None])
 
     def fields(self) -> list[Field]:

@@ -24,6 +24,12 @@ def quantile_edges(x: np.ndarray, counts: np.ndarray) -> list[float]:
     return values[cuts[(cuts > 0) & (cuts < len(values))]].tolist()
 
 
-def quantile_ids(x: np.ndarray, edges: list[float]) -> np.ndarray:
-    """0 for NaN, and then one for each bucket: len(edges) + 2 in all."""
-    return np.where(np.isnan(x), 0, 1 + np.searchsorted(edges, x, "right"))
+class Quantiles:
+    """The id `first` for NaN, and then one for each bucket: len(edges) + 2 in all."""
+
+    def __init__(self, edges: list[float], first: int) -> None:
+        self._edges = np.array([*edges, np.nan])  # NaN sorts last
+        self._ids = np.array([*range(first + 1, first + len(edges) + 2), first], np.int32)
+
+    def ids(self, x: np.ndarray) -> np.ndarray:
+        return self._ids[self._edges.searchsorted(x, "right")]

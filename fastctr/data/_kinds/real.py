@@ -1,13 +1,14 @@
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...models._field import Field
 from .._table import Counts, Rows, Table
-from .base import Block, Column, Feature, strict_numbers
+from .base import Block, Column, Feature, row_numbers, strict_numbers
 from .numeric import LIMIT, Scaled, moments
-from .quantiles import quantile_edges, quantile_ids
+from .quantiles import Quantiles, quantile_edges
 from .tokens import Tokens
 
 _OUTLIERS = 0.005  # the share of rows at each end that has no say in the scale
@@ -43,6 +44,10 @@ class Real(Scaled, Tokens):
             feature.learn(Counts(column.texts, column.counts), column.options.min_count)
         return feature
 
+    @cached_property
+    def quantiles(self) -> Quantiles:
+        return Quantiles(self.edges, self._own_ids + 1)
+
     @property
     def other_ids(self) -> int:
         return len(self.edges) + 3
@@ -51,15 +56,15 @@ class Real(Scaled, Tokens):
         return super().grown(table, min_count) if self.vocabulary else self
 
     def encode(self, rows: Rows) -> Block:
-        texts, places = rows.cells(self.name)
-        x, first = strict_numbers(self.name, texts, self.missing), self._own_ids
-        ids = [np.full(len(x), first), first + 1 + quantile_ids(x, self.edges)]
-        values = [self.scaled(x), np.ones(len(x))]
+        x, places = row_numbers(rows, self.name, self.missing)
+        shape = (len(places), 3 if self.vocabulary else 2)
+        ids, values = np.empty(shape, np.int32), np.ones(shape, np.float32)
+        ids[:, 0], values[:, 0] = self._own_ids, self.scaled(x)[places]
+        ids[:, 1] = self.quantiles.ids(x)[places]
         if self.vocabulary:
-            ids, values = [*ids, self.ids(texts)], [*values, np.ones(len(x))]
-        return Block(
-            np.stack(ids, 1).astype(np.int32)[places], np.stack(values, 1).astype(np.float32)[places]
-        )
+            cells = rows.cells(self.name)
+            ids[:, 2] = self.ids(cells.texts)[cells.places]
+        return Block(ids, values)
 
     def fields(self) -> list[Field]:
         if self.vocabulary:

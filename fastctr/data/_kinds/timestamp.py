@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from .._table import CellError, Counts, Rows, Table
 from .._times import instants
 from .base import Block, Column
 from .integer import FEW
-from .quantiles import quantile_edges, quantile_ids
+from .quantiles import Quantiles, quantile_edges
 from .tokens import Tokens
 
 _EPOCHS = (6e8, 4e9)  # seconds: from 1989 to 2096
@@ -52,6 +53,10 @@ class Timestamp(Tokens):
         feature.learn(Counts.of(tokens, column.counts), column.options.min_count)
         return feature
 
+    @cached_property
+    def quantiles(self) -> Quantiles:
+        return Quantiles(self.edges, self.size)
+
     @property
     def other_ids(self) -> int:
         return len(self.edges) + 2 + _HOURS + _WEEKDAYS
@@ -68,11 +73,11 @@ class Timestamp(Tokens):
             1 + (seconds // 86_400 + 3) % 7,
         )  # 1970 began on a Thursday
         first_hour = self.size + len(self.edges) + 2
-        slots = [
+        slots = [  # fmax makes NaN 0
             self.ids(tokens),
-            self.size + quantile_ids(seconds, self.edges),
-            first_hour + np.nan_to_num(hours),
-            first_hour + _HOURS + np.nan_to_num(weekdays),
+            self.quantiles.ids(seconds),
+            first_hour + np.fmax(hours, 0),
+            first_hour + _HOURS + np.fmax(weekdays, 0),
         ]
         return Block(np.stack(slots, 1).astype(np.int32)[places])
 

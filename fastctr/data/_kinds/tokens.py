@@ -62,12 +62,24 @@ class Tokens(Feature):
 
     def ids(self, tokens: Texts) -> np.ndarray:
         if self.buckets:
-            digests = (hashlib.md5(token.encode(), usedforsecurity=False) for token in tokens.to_pylist())
-            return np.fromiter((int(md5.hexdigest()[:15], 16) % self.buckets for md5 in digests), np.int32)
+            encoded = tokens.cast(pa.large_binary()).to_pylist()
+            digests = b"".join([hashlib.md5(token, usedforsecurity=False).digest() for token in encoded])
+            first_digits = (np.frombuffer(digests, ">u8")[::2] >> 4).astype(np.int64)
+            return (first_digits % self.buckets).astype(np.int32)
         if len(tokens) > 1000 + len(self.vocabulary) // 10:  # Arrow is faster, but hashes the vocabulary anew
             ids = as_numpy(pc.index_in(tokens, self._tokens_array).fill_null(-1)) + 1
-            return np.where(ids < self.size, ids, ids + self.other_ids) if self.added else ids
+            return self.ids_at(ids)
         return np.fromiter(map(self._ids.get, tokens.to_pylist(), repeat(0)), np.int32, len(tokens))
+
+    def ids_at(self, places: np.ndarray) -> np.ndarray:
+        """Of the tokens at those places of `known`, from 1."""
+        return np.where(places < self.size, places, places + self.other_ids) if self.added else places
+
+    def known(self) -> Texts:
+        return pa.array(self.vocabulary + self.added, TEXT)
+
+    def warm_up(self) -> None:
+        _ = self._ids
 
     def unknown(self, ids: np.ndarray) -> dict[str, int]:
         return {} if self.buckets else {self.name: ids.size - int(np.count_nonzero(ids))}
@@ -89,7 +101,7 @@ class Tokens(Feature):
 
     @cached_property
     def _tokens_array(self) -> Texts:
-        return pa.array(self.vocabulary + self.added, TEXT)
+        return self.known()
 
     @cached_property
     def _ids(self) -> dict[str, int]:

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -73,6 +74,10 @@ class Vector(Feature):
             if self.embedded
             else []
         )
+
+    def list_sources(self) -> dict[str, dict[str, Any]]:
+        length = None if self.optional else len(self.means)
+        return {self.name: {"separator": self.separator, "length": length}}
 
     def num_dense(self) -> int:
         return 0 if self.embedded else len(self.means)

@@ -1,6 +1,10 @@
 """Rows in memory: pandas, polars, Arrow, a dict of columns and a list of dicts."""
 
-from collections.abc import Iterator, Mapping, Sized
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -8,15 +12,21 @@ import pyarrow as pa
 
 from .._arrow import Texts
 from .._format_1 import frame_text, object_text
+from .lists import with_single_lists
 from .part import Options, Part
-from .typed import ROWS, arrow_text, python_text
+from .typed import ROWS, arrow_text, is_column, python_text
 
 _CELLS = 1 << 22  # at a time
+_log = logging.getLogger("fastctr.data")
 
 
 def read_frame(source: Any, options: Options) -> Part:
-    name, columns = _columns(source)
-    lengths = {len(cells) for _, cells in columns if _is_column(cells)} or {1}
+    if isinstance(source, Mapping):
+        source, doubts = with_single_lists(source, options.like)
+        for doubt in doubts:
+            _log.warning(doubt)
+    name, columns = columns_of(source)
+    lengths = {len(cells) for _, cells in columns if is_column(cells)} or {1}
     if len(lengths) > 1:
         raise ValueError(f"the columns of {name} differ in length: {', '.join(map(str, sorted(lengths)))}")
     (rows,) = lengths
@@ -26,8 +36,8 @@ def read_frame(source: Any, options: Options) -> Part:
         for start in range(0, rows, step):
             count = min(step, rows - start)
             yield [
-                _text(getattr(cells, "iloc", cells)[start : start + count], options.format_1)
-                if _is_column(cells)
+                column_text(getattr(cells, "iloc", cells)[start : start + count], options.format_1)
+                if is_column(cells)
                 else pa.repeat(python_text([cells])[0], count)
                 for _, cells in columns
             ]
@@ -35,7 +45,7 @@ def read_frame(source: Any, options: Options) -> Part:
     def typed(position: int) -> pa.ChunkedArray | None:
         cells = columns[position][1]
         try:
-            return pa.table([cells if _is_column(cells) else [cells] * rows], ["cells"]).column(0)
+            return pa.table([cells if is_column(cells) else [cells] * rows], ["cells"]).column(0)
         except (pa.ArrowException, OverflowError, TypeError):  # such as numbers among texts
             return None
 
@@ -43,16 +53,15 @@ def read_frame(source: Any, options: Options) -> Part:
     return Part(name, names, len(columns), batches(), {"format": "dataframe"}, typed=typed)
 
 
-def _columns(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
+def columns_of(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
     if hasattr(source, "iloc") and source.ndim == 2:
         return "the DataFrame", list(source.items())
     if isinstance(source, Mapping):
-        if any(isinstance(cells, Mapping) for cells in source.values()):
+        if any(issubclass(kind, Mapping) for kind in set(map(type, source.values()))):
             raise ValueError('each column of a dict must be a list: from pandas, use to_dict("list")')
         return "the dict", list(source.items())
-    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-        keys = dict.fromkeys(key for row in source for key in row)
-        return "the list", [(key, [row.get(key) for row in source]) for key in keys]
+    if isinstance(source, list | tuple) and all(issubclass(kind, Mapping) for kind in set(map(type, source))):
+        return "the list", _transposed(source)
     if hasattr(source, "get_columns"):
         return "the DataFrame", [(cells.name, cells) for cells in source.get_columns()]
     if hasattr(source, "__arrow_c_stream__") and (hasattr(source, "schema") or hasattr(source, "columns")):
@@ -64,18 +73,20 @@ def _columns(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
     )
 
 
-def _is_column(cells: Any) -> bool:
-    """Or else it is one value for all rows."""
-    return isinstance(cells, Sized) and not isinstance(cells, str | bytes) and getattr(cells, "ndim", 1) > 0
+def _transposed(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
+    if set(map(type, rows)) == {dict} and min(map(len, rows)) == max(map(len, rows)) > 1:
+        with suppress(KeyError):  # quicker, if all have the same keys
+            return list(zip(rows[0], zip(*map(itemgetter(*rows[0]), rows), strict=True), strict=True))
+    return [(key, [row.get(key) for row in rows]) for key in dict.fromkeys(chain.from_iterable(rows))]
 
 
-def _text(cells: Any, format_1: bool) -> Texts:
+def column_text(cells: Any, format_1: bool) -> Texts:
     if hasattr(cells, "iloc"):
         kind = cells.dtype
         if kind == "category":
             codes = cells.cat.codes.to_numpy()
             used, places = np.unique(codes, return_inverse=True)  # missing is -1, and so comes first
-            texts = _text(cells.cat.categories[used[used >= 0]].to_series(), format_1)
+            texts = column_text(cells.cat.categories[used[used >= 0]].to_series(), format_1)
             return texts.take(pa.array(places - (used[0] < 0), mask=codes < 0)).fill_null("")
         arrow_lacks = (kind.kind in "Oc" and not hasattr(kind, "storage")) or hasattr(kind, "fill_value")
         if arrow_lacks:

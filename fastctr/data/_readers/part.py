@@ -14,16 +14,16 @@ MAX_COLUMNS = 10_000
 class Options:
     """Those of `read`."""
 
-    format: str | None
-    header: bool | None
-    delimiter: str | None
-    columns: Sequence[str] | None
-    skip: int | None
-    quote: str | None
-    decimal: str | None
-    encoding: str | None
-    expect: Sequence[str]
-    like: Mapping[str, Any]
+    format: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    columns: Sequence[str] | None = None
+    skip: int | None = None
+    quote: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    expect: Sequence[str] = ()
+    like: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         delimiter, quote = self.delimiter, self.quote

@@ -1,6 +1,6 @@
 """Typed cells become the text that a CSV file would hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._cells import JOINT, bytes_text
 from .._times import duration_text, without_zero_fraction
 
 ROWS = 1 << 16  # at a time
+_IS_COLUMN = {list: True, tuple: True, pa.ChunkedArray: True, str: False, int: False, float: False}
 Exceptions = Callable[[pa.Array], Texts | None]  # the text of the types that it writes in its own way
 
 
@@ -19,6 +20,8 @@ def arrow_text(cells: pa.Array, exceptions: Exceptions | None = None) -> Texts:
     kind, types = cells.type, pa.types
     if exceptions and (own := exceptions(cells)) is not None:
         return own
+    if kind == TEXT and not cells.null_count:
+        return cells
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name.startswith("pandas."):
         return python_text(cells.to_pandas(types_mapper=lambda _: kind.to_pandas_dtype()))
     if types.is_dictionary(kind):
@@ -41,29 +44,48 @@ def arrow_text(cells: pa.Array, exceptions: Exceptions | None = None) -> Texts:
         return each(bytes_text)(cells)
     if types.is_nested(kind) or types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType):
         return python_text(cells.to_pylist())
-    return cells.cast(TEXT).fill_null("")
+    texts = cells.cast(TEXT)
+    return pc.coalesce(texts, text("")) if texts.null_count else texts
 
 
 def _float_text(cells: pa.Array) -> Texts:
     """As Python writes them, but whole numbers as integers."""
     values = as_numpy(cells).astype(np.float64)
-    size, texts = np.abs(values), pc.if_else(np.isnan(values), text(""), cells.cast(TEXT))
+    size, gaps = np.abs(values), np.isnan(values)
     whole = (values == np.floor(values)) & (size < 1e30)
+    if (gaps | (whole & (size < 1e18))).all():
+        return arrow_text(pa.array(np.where(gaps, 0, values).astype(np.int64), mask=gaps))
+    texts = pc.if_else(gaps, text(""), cells.cast(TEXT))
     small, large = whole & (size < 1e18), whole & (size >= 1e18)
     texts = rewritten(texts, small, lambda _: pa.array(values[small].astype(np.int64)).cast(TEXT))
     texts = rewritten(texts, large, lambda _: python_text(map(int, values[large])))
     return rewritten(texts, ~whole & ((size < 1e-4) | (size >= 1e9)), each(lambda cell: repr(float(cell))))
 
 
+def is_column(cells: Any) -> bool:
+    """Or else it is one value for all rows."""
+    if (known := _IS_COLUMN.get(type(cells))) is not None:
+        return known
+    return isinstance(cells, Sized) and not isinstance(cells, str | bytes) and getattr(cells, "ndim", 1) > 0
+
+
 def python_text(cells: Any) -> Texts:
-    return pa.array([cell if type(cell) is str else _cell_text(cell) for cell in cells], TEXT)
+    return pa.array(cell_texts(cells), TEXT)
+
+
+def cell_texts(cells: Any) -> list[str]:
+    return [cell if type(cell) is str else "" if cell is None else _cell_text(cell) for cell in cells]
 
 
 def _cell_text(cell: Any) -> str:
+    if type(cell) in (int, float):
+        return str(cell) if cell == cell else ""
+    if isinstance(cell, str):  # the characters, also of an enum's member
+        return str.__str__(cell)
     if isinstance(cell, np.timedelta64):
         return arrow_text(pa.array(np.array([cell], "m8[ns]")))[0].as_py()
     if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
-        return "".join(_cell_text(item) + JOINT for item in cell)
+        return JOINT.join([*cell_texts(cell), ""])
     if isinstance(cell, set | frozenset):
         return _cell_text(sorted(map(_cell_text, cell)))
     # pandas's NA is neither equal nor unequal to itself.

@@ -1,0 +1,107 @@
+"""What a request of raw rows costs beyond the model alone.
+
+python benchmarks/requests.py [--ids 26000 2600000] [--rounds 200]
+
+Each call gets new strings and numbers. Categories are drawn evenly from the vocabulary, which is the worst
+case for the caches, and a tenth are unknown.
+"""
+
+import argparse
+import logging
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from fastctr.training import load, train
+
+Columns = dict[str, list[Any]]
+FIELDS = 39
+LAYOUTS = {"39 categories": 0, "13 integers, 26 categories": 13}
+CONTAINERS: dict[str, Callable[[Columns], Any]] = {
+    "dict of lists": lambda columns: columns,
+    "list of dicts": lambda columns: [
+        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+    ],
+    "pandas": pd.DataFrame,
+    "Arrow": pa.table,
+}
+RANDOM = np.random.default_rng(0)
+
+
+def columns_of(codes: np.ndarray, integers: int) -> Columns:
+    """A row for each row of `codes`. A fifth of the integers are missing."""
+    columns: Columns = {}
+    for n in range(FIELDS):
+        if n < integers:
+            counts = RANDOM.lognormal(2, 2, len(codes)).astype(int) - 1
+            columns[f"i{n}"] = np.where(RANDOM.random(len(codes)) < 0.2, None, counts).tolist()
+        else:
+            columns[f"c{n}"] = [f"{code:08x}" for code in (codes[:, n] * 2654435761 % 2**32).tolist()]
+    return columns
+
+
+def trained(folder: str, values: int, integers: int) -> Any:
+    """A model that knows about so many values of each category."""
+    codes = np.broadcast_to(np.arange(values)[:, None], (values, FIELDS))
+    columns = columns_of(codes, integers)
+    features = {"min_count": 1, "default": "categorical", "integer": list(columns)[:integers]}
+    config = {"features": features, "training": {"epochs": 1}}
+    labels = {"label": RANDOM.integers(2, size=values)}
+    train(pa.table(columns | labels), model="fm", out=folder, config=config)
+    return load(folder)
+
+
+def timed(model: Any, request: Callable[[], Any], rounds: int) -> np.ndarray:
+    """The seconds of the whole call and of the model alone, which take turns, as [rounds, 2]."""
+    seconds = np.empty((rounds, 2))
+    for n in range(rounds):
+        inputs = {name: torch.from_numpy(array) for name, array in model.inputs(request()).items()}
+        rows = request()
+        start = time.perf_counter()
+        model.predict(rows)
+        middle = time.perf_counter()
+        with torch.inference_mode():
+            model.model(**inputs)
+        seconds[n] = middle - start, time.perf_counter() - middle
+    return seconds
+
+
+def report(layout: str, ids: int, rounds: int) -> None:
+    integers = LAYOUTS[layout]
+    values = ids // (FIELDS - integers)
+    with tempfile.TemporaryDirectory() as folder:
+        model = trained(f"{folder}/model", values, integers)
+    for name, container in CONTAINERS.items():
+        cells = []
+        for rows in (1, 500):
+
+            def request(rows: int = rows, container: Callable[[Columns], Any] = container) -> Any:
+                return container(columns_of(RANDOM.integers(values, size=(rows, FIELDS)), integers))
+
+            seconds = 1000 * timed(model, request, rounds)
+            (whole, alone), (usual, usual_alone) = seconds.min(0), np.median(seconds, 0)
+            cells.append(f"{whole - alone:.2f} ({usual - usual_alone:.2f})")
+        print(f"| {layout} | {sum(f.size for f in model.encoder.fields):,} | {name} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ids", type=int, nargs="+", default=[26_000, 2_600_000])
+    parser.add_argument("--rounds", type=int, default=200)
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    print("Milliseconds beyond the model alone: of the least times, and in brackets of the medians.\n")
+    print("| columns | ids | rows as | 1 row | 500 rows |\n|---|---|---|---|---|")
+    for layout in LAYOUTS:
+        for ids in arguments.ids:
+            report(layout, ids, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

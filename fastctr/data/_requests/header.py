@@ -1,0 +1,26 @@
+"""Which of a request's columns is which."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from .._cells import canonical
+from .._kinds import Feature
+from .._table import Table
+
+
+class Header:
+    """Made from a table of no rows that has the request's columns.
+
+    Attributes:
+        features: for each position, the number of the feature that takes it `Together`, or -1
+        number_positions: those of the sources of numbers
+        order: all positions, with those first
+    """
+
+    def __init__(self, table: Table, features: Iterable[Feature], together: Mapping[int, Feature]) -> None:
+        self.table, self.spelling, self.format_1 = table, table._spelling, table._spelling is not canonical
+        self.features = np.full(len(table.columns), -1)
+        self.features[[table._position(feature.name) for feature in together.values()]] = list(together)
+        self.number_positions = {table._position(name) for each in features for name in each.number_sources()}
+        self.order = sorted(range(len(table.columns)), key=lambda n: n not in self.number_positions)
