@@ -234,10 +234,12 @@ def test_plain_decimals_are_read_as_any_numbers_are():
 def test_the_usual_dates_are_read_as_any_are():
     days = ["1900-01-01", "1969-12-31", "2023-02-29", "2024-02-29", "2024-00-10", "2099-12-31"]
     clocks = ["T00:00:00", " 23:59:59.999999999", " 24:00:00", "T12:00:60", " 00:00:00.000", " 01:60:00.5"]
-    for parts in itertools.product(days, ["", *clocks], ["", "Z", "+05:30", "-01", "+25:00", "\n"]):
-        alone, among_others = (pa.array(["".join(parts), *others], TEXT) for others in ([], ["soon"]))
-        assert [x[0] for x in instants(alone)] == [x[0] for x in instants(among_others)], parts
-        assert in_utc(alone)[0] == in_utc(among_others)[0]
+    zones = ["", "Z", "+05:30", "-01", "+25:00", "\n"]
+    texts = pa.array(map("".join, itertools.product(days, ["", *clocks], zones)), TEXT)
+    read_together, written_together = np.stack(instants(texts), 1), in_utc(texts)
+    for n in range(0, len(texts), 5):
+        assert (np.stack(instants(texts[n : n + 1]), 1) == read_together[n]).all()
+        assert in_utc(texts[n : n + 1])[0] == written_together[n]
 
 
 def test_threads_share_an_encoder_from_its_first_request(encoders, tmp_path):

@@ -6,10 +6,11 @@ from torch.nn import functional
 
 from .._checks import require_choice, require_ids, require_sizes
 from .._mlp import MLP, linear
+from .._recipe import Recipe
 from ._base import MatchingModel
 from ._losses import OBJECTIVES
 from ._sampling import PADDING
-from ._tables import Table, concatenated
+from ._tables import IdEmbedding, concatenated
 
 
 class _Neighbourhood(nn.Module):
@@ -31,7 +32,7 @@ class _Neighbourhood(nn.Module):
         super().__init__()
         self.pool_size = int(pool)
         self.out_features = int(channels * ((lists.shape[1] - kernel + 1) // pool))
-        self.embedding = Table(partners, embed_dim, init_std, sparse)
+        self.embedding = IdEmbedding(partners, embed_dim, init_std, sparse)
         self.conv = nn.Conv1d(embed_dim, channels, kernel)
         nn.init.xavier_uniform_(self.conv.weight)
         nn.init.zeros_(self.conv.bias)  # type: ignore[arg-type]
@@ -66,6 +67,8 @@ class NNCF(MatchingModel):
         objective: "bce" or "bpr". BPR cannot see a bias, so with it the head has none.
     """
 
+    recipe = Recipe(rate=0.001)
+    _takes_neighbours = True
     _chunk_size = 1 << 13
 
     def __init__(

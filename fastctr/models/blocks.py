@@ -1,0 +1,8 @@
+"""The parts that the CTR models are built from, for models of your own."""
+
+from ._embedding import FieldEmbedding, LinearTerm
+from ._mlp import MLP
+from ._recipe import Recipe
+from .ctr._model import CTRModel
+
+__all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe"]
