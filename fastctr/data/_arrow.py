@@ -83,7 +83,7 @@ def each(convert: Callable[..., str]) -> Callable[[pa.Array], Texts]:
 
 def in_threads(work: Callable[[_T], _R], columns: Iterable[_T], rows: int) -> list[_R]:
     """Arrow releases the GIL, so long columns gain from threads. More than four only add memory."""
-    if rows < 10_000:
+    if rows < 10_000 or torch.get_num_threads() == 1:
         return [work(column) for column in columns]
     with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
         return list(pool.map(work, columns))

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ._arrow import Texts, each, matching, rewritten
 from ._cells import JOINT, Spelling, canonical
-from ._readers.typed import arrow_text
+from ._readers.typed import arrow_text, float_text
 from ._times import duration_text
 
 _DAY = 86_400 * 10**6  # microseconds
@@ -36,6 +36,11 @@ def _spelling(texts: Texts) -> Texts:
     return rewritten(texts, matching(texts, "True|TRUE|False|FALSE"), pc.ascii_lower)
 
 
+def whole_float32_text(cells: pa.Array) -> Texts | None:
+    """Up to the second spelling, a whole float32 had all the digits of its exact value."""
+    return float_text(cells) if cells.type == pa.float32() else None
+
+
 def parquet_text(cells: pa.Array) -> Texts | None:
     if pa.types.is_duration(cells.type):
         return each(str)(cells.cast(pa.int64()))
@@ -46,7 +51,7 @@ def parquet_text(cells: pa.Array) -> Texts | None:
         return each(lambda cell: "".join(_nested_text(x) + JOINT for x in cell if x is not None))(cells)
     if "binary" in str(cells.type) and not pa.types.is_nested(cells.type):
         return each(lambda cell: "".join(map(_byte_text, cell)))(cells)
-    return None
+    return whole_float32_text(cells)
 
 
 def frame_text(cells: pa.Array) -> Texts | None:
@@ -54,7 +59,7 @@ def frame_text(cells: pa.Array) -> Texts | None:
         return arrow_text(cells.cast(pa.timestamp("us", "UTC"), safe=False))
     if pa.types.is_duration(cells.type):
         return each(_interval_text)(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()))
-    return None
+    return whole_float32_text(cells)
 
 
 def object_text(cell: Any) -> str:

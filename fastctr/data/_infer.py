@@ -60,10 +60,22 @@ def _numbers_the_rows(column: Column, kind: str) -> bool:
     gaps = np.diff(np.sort(column.numbers[~np.isnan(column.numbers)]))
     if np.count_nonzero(gaps == gaps.min()) < FEW + 10 * (rows - distinct):
         return False
+    if not named and _is_rank(column, gaps):
+        return False
     _log.warning(
         f"the column {column.name!r} seems to number the rows, and is ignored: give it a kind to use it"
     )
     return True
+
+
+def _is_rank(column: Column, gaps: np.ndarray) -> bool:
+    """Whether numbers that hardly repeat fill their range, and do not follow the order of the rows."""
+    # A split leaves gaps, so all the source's rows count. So may files that were split before.
+    if gaps.sum() > 2 * gaps.min() * column.table._store.starts[-1]:
+        return False
+    x, _, places = next(column.table._rows()).numbers(column.name, column.missing)
+    steps = np.diff(x[places][~np.isnan(x[places])])
+    return abs(np.sign(steps).sum()) < 0.5 * len(steps)
 
 
 def _refuse_ambiguous_numbers(column: Column) -> None:

@@ -14,7 +14,7 @@ from ._readers.files import CODECS, File, files_of
 from ._readers.frames import read_frame
 from ._readers.libfm import read_libfm, sniff
 from ._readers.parquet import read_parquet
-from ._readers.part import FORMATS, Options, Part
+from ._readers.part import FORMATS, SPELLING, Options, Part
 from ._store import Store
 from ._table import Table, folded
 
@@ -166,4 +166,5 @@ def names_of(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
         if count > 1:
             raise ValueError(f"{part.source} has {count} columns named {name!r}: rename them, or set columns")
     replaced = found and own != names and len(set(own)) == width
-    return names, part.layout | ({"renamed": dict(zip(own, names, strict=True))} if replaced else {})
+    layout = part.layout | ({"spelling": SPELLING} if options.spelling == SPELLING else {})
+    return names, layout | ({"renamed": dict(zip(own, names, strict=True))} if replaced else {})

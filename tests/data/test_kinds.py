@@ -19,6 +19,9 @@ SECONDS = 1_700_000_000 + RANDOM.integers(10**7, size=N)
 COLUMNS = {
     "n": (np.arange(N) * 3, "ignored"),
     "sampled": (RANDOM.choice(5 * N, N, replace=False), "ignored"),
+    "rank": (np.random.default_rng(1).permutation(N) + 1, "integer"),
+    "countdown": (N - np.arange(N), "ignored"),
+    "order_no": (np.random.default_rng(2).permutation(N), "ignored"),
     "index": (np.arange(N) % (N // 2), "ignored"),
     "rowId": (RANDOM.integers(10**7, size=N), "ignored"),
     "uuid": ([f"{x:016x}" for x in RANDOM.integers(2**62, size=N)], "ignored"),
@@ -67,6 +70,13 @@ def test_kinds_are_inferred_and_overridden(file, fit):
         "numeric",
         "multi",
     ]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_split_tells_a_rank_from_a_row_number(fit, ordered):
+    table = read(TABLE[["label", "rank", "n", "countdown", "order_no"]])
+    found = kinds(fit(table.split(0.3, 0.3, ordered=ordered)[0]))
+    assert [name for name, kind in found.items() if kind != "ignored"] == ["label", "rank"]
 
 
 def test_every_kind_is_saved_and_encodes_a_row_alone_as_in_a_file(fit, encode, tmp_path):

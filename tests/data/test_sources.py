@@ -135,6 +135,20 @@ def test_a_value_is_the_same_in_every_format(tmp_path, column, expected, alike):
     assert [read(source).column("x")[0] for source in sources] == [expected] * len(sources)
 
 
+def test_a_large_float32_is_its_shortest_decimal_unless_an_older_encoder_reads_it(tmp_path):
+    frame = pd.DataFrame({"label": 1, "x": np.array([123456789, -3e10, 1.1e20, 0.1, 7], np.float32)})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    layout, shortest = read(frame).layout, ["123456790", "-30000000000", str(11 * 10**19), "0.1", "7"]
+    for source in (frame, pl.from_pandas(frame), *tmp_path.iterdir()):
+        assert read(source).column("x").tolist() == read(source, like=layout).column("x").tolist() == shortest
+    assert read(tmp_path).column("x").tolist() == shortest * 2
+    older = {key: value for key, value in layout.items() if key != "spelling"}
+    for source in (frame, tmp_path / "rows.parquet"):
+        for like in (older, older | {"spelling": 1}, read(frame, like=older).layout):
+            assert read(source, like=like).column("x")[:2].tolist() == ["123456792", "-30000001024"]
+
+
 def test_other_texts_stay_as_they_are():
     texts = [
         "007",

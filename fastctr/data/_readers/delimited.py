@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from .._arrow import TEXT, matching
 from .._cells import CURRENCY
 from .._store import MAX_CELL_BYTES
 from .files import BLOCK, blocks
-from .head import Head, read_head
+from .head import AROUND_A_NAME, Head, read_head, same_names
 from .part import Options, Part
 from .records import Record, count_lines
 
@@ -35,7 +36,7 @@ def read_delimited(path: Path, options: Options) -> Part:
     # A file with another delimiter than the training file's may have decimal points.
     own_decimal = options.decimal or like.get("delimiter") == head.grammar.delimiter
     body = _Body(
-        path, encoding, head, decimal, bool(own_decimal) and not options.format_1, options.quote is None
+        path, encoding, head, decimal, bool(own_decimal) and options.spelling > 1, options.quote is None
     )
     layout = {
         "header": head.names is not None,
@@ -117,9 +118,26 @@ class _Body:
         if (self.head.header and self.head.header in text) or not self.head.grammar.is_plain(text):
             return None
         try:
-            return self._parsed(text, whole=False)
+            table = self._parsed(text, whole=False)
         except pa.ArrowInvalid:  # `_row` mends the record, or names its line
             return None
+        alike = table if self.head.names else table.slice(0, 0)  # the rows that may be the header again
+        for n, name in enumerate(self.head.names or ()):
+            if len(alike):
+                pattern = f"[{AROUND_A_NAME}]*(?i:{re.escape(name.strip(AROUND_A_NAME))})[{AROUND_A_NAME}]*"
+                alike = alike.filter(matching(alike[n], pattern))
+        return None if len(alike) else table
+
+    def _is_header(self, record: Record) -> bool:
+        if not self.head.names or self._header_word not in record.text.lower():
+            return False
+        exact = record.text.removeprefix("\ufeff") == self.head.header
+        return exact or same_names(self.head.grammar.cells(record), self.head.names)
+
+    @cached_property
+    def _header_word(self) -> str:
+        """Its longest, which is far quicker to seek than a record is to cut."""
+        return max(re.findall(r"\w+", (self.head.header or "").lower()), key=len, default="")
 
     def _parsed(self, text: str, whole: bool) -> pa.Table:
         grammar, raw = self.head.grammar, text.encode()
@@ -142,7 +160,7 @@ class _Body:
         found = record.masked.count(grammar.mark) + 1
         if width > 1 and found != width and not record.text.strip(" \t\x1a"):
             return None
-        if width > 1 and record.text.removeprefix("\ufeff") == self.head.header:
+        if width > 1 and self._is_header(record):
             if warn:
                 _log.warning(f"{self.path}, line {record.line}: the header comes again, and is skipped")
             return None

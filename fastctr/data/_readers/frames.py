@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._arrow import Texts
-from .._format_1 import frame_text, object_text
+from .._format_1 import frame_text, object_text, whole_float32_text
 from .lists import with_single_lists
 from .part import Options, Part
 from .typed import ROWS, arrow_text, is_column, python_text
@@ -36,7 +36,7 @@ def read_frame(source: Any, options: Options) -> Part:
         for start in range(0, rows, step):
             count = min(step, rows - start)
             yield [
-                column_text(getattr(cells, "iloc", cells)[start : start + count], options.format_1)
+                column_text(getattr(cells, "iloc", cells)[start : start + count], options.spelling)
                 if is_column(cells)
                 else pa.repeat(python_text([cells])[0], count)
                 for _, cells in columns
@@ -80,18 +80,18 @@ def _transposed(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
     return [(key, [row.get(key) for row in rows]) for key in dict.fromkeys(chain.from_iterable(rows))]
 
 
-def column_text(cells: Any, format_1: bool) -> Texts:
+def column_text(cells: Any, spelling: int) -> Texts:
     if hasattr(cells, "iloc"):
         kind = cells.dtype
         if kind == "category":
             codes = cells.cat.codes.to_numpy()
             used, places = np.unique(codes, return_inverse=True)  # missing is -1, and so comes first
-            texts = column_text(cells.cat.categories[used[used >= 0]].to_series(), format_1)
+            texts = column_text(cells.cat.categories[used[used >= 0]].to_series(), spelling)
             return texts.take(pa.array(places - (used[0] < 0), mask=codes < 0)).fill_null("")
         arrow_lacks = (kind.kind in "Oc" and not hasattr(kind, "storage")) or hasattr(kind, "fill_value")
         if arrow_lacks:
             objects = cells.astype(object)
-            return python_text(objects.map(object_text, na_action="ignore") if format_1 else objects)
+            return python_text(objects.map(object_text, na_action="ignore") if spelling == 1 else objects)
         cells = pa.array(cells)
     elif hasattr(cells, "to_arrow"):  # of polars
         cells = cells.to_list() if str(cells.dtype) in ("Object", "Int128", "UInt128") else cells.to_arrow()
@@ -100,5 +100,6 @@ def column_text(cells: Any, format_1: bool) -> Texts:
         cells = pa.array(cells) if cells.ndim == 1 and cells.dtype.kind in "biufmM" else cells
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         return python_text(cells)
+    exceptions = {1: frame_text, 2: whole_float32_text}.get(spelling)
     chunks = getattr(cells, "chunks", [cells])
-    return pa.concat_arrays([arrow_text(chunk, frame_text if format_1 else None) for chunk in chunks])
+    return pa.concat_arrays([arrow_text(chunk, exceptions) for chunk in chunks])

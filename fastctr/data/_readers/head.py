@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from .._cells import FALSE, NOT_A_NUMBER, TRUE
@@ -11,6 +11,7 @@ from .._table import folded
 from .part import Options
 from .records import Grammar, Record, count_lines
 
+AROUND_A_NAME = "\ufeff\"' \t"
 _RECORDS = 100
 _DELIMITERS = ["\t", ";", ",", "|", "::"]  # the least likely to stand inside a cell first
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -50,6 +51,7 @@ def read_head(path: Path, text: str, options: Options) -> Head:
 
     grammar = max(heads, key=lambda each: _merit(each, heads[each], known | telling))
     records, rows = [record for record, _ in heads[grammar]], [cells for _, cells in heads[grammar]]
+    rows = [rows[0] if same_names(cells, rows[0]) else cells for cells in rows]
     if not rows:
         return Head(grammar, line, text.strip().splitlines()[0].count(grammar.delimiter) + 1)
     if options.header is not False and len(rows[0]) == 1 and folded(rows[0][0]) in known:
@@ -69,6 +71,12 @@ def read_head(path: Path, text: str, options: Options) -> Head:
             raise ValueError(f"{path} starts with {below[0][:5]}, which may be names or data: set header")
         return _headed(grammar, records[titles], below[0], width)
     return _headed(grammar, records[0], rows[0], width) if options.header else Head(grammar, line, width)
+
+
+def same_names(cells: list[str], names: list[str]) -> bool:
+    """In any letter case. A byte-order mark may hide a cell's quotes, and delimiters may end a line."""
+    pairs = zip_longest(cells, names, fillvalue="")
+    return all(a.strip(AROUND_A_NAME).lower() == b.strip(AROUND_A_NAME).lower() for a, b in pairs)
 
 
 def _merit(grammar: Grammar, head: list[tuple[Record, list[str]]], names: set[str]) -> tuple[int, ...]:

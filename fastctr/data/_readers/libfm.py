@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
-from .._arrow import TEXT, Texts, as_numpy, matching, text
+from .._arrow import TEXT, Texts, as_numpy, matching, text, utf8
 from .files import BLOCK, blocks
 from .part import Part
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 _ENTRIES = {"libfm": rf"\d{{1,18}}:{_NUMBER}", "libffm": rf"\d{{1,9}}:\d{{1,18}}:{_NUMBER}"}
 _FORMS = {"libfm": "index:value", "libffm": "field:index:value"}
+_ENTRY = pa.schema({"field": pa.int32(), "index": pa.int64(), "value": pa.float64()})
+_SPACES_AS_LINE_ENDS = bytes.maketrans(b" \t\f", b"\n\n\n")
 
 
 def sniff(path: Path, encoding: str | None) -> str | None:
@@ -63,16 +66,29 @@ def _parsed(path: Path, form: str, lines: Texts, numbers: np.ndarray) -> list[pa
             (w for w in words[":" not in words[0] :] if not re.fullmatch(entry, w, re.ASCII)), words[0]
         )
         raise ValueError(f"{path}, line {numbers[whole.argmin()]}: expected {_FORMS[form]}, got {word!r}")
-    split = pc.ascii_split_whitespace(lines)
-    words, starts = split.flatten(), as_numpy(split.offsets).astype(np.int64)
-    firsts = words.take(starts[:-1])
-    labelled = ~as_numpy(pc.match_substring(firsts, ":"))
-    is_entry = np.ones(len(words), bool)
-    is_entry[starts[:-1][labelled]] = False
-    parts = pc.split_pattern(words.filter(is_entry), ":")
-    *field, index, value = (pc.list_element(parts, n) for n in range(_FORMS[form].count(":") + 1))
-    fields = field[0].cast(pa.int32()) if field else pa.array(np.zeros(len(index), np.int32))
-    columns = [fields, index.cast(pa.int64()), value.cast(pa.float64())]
-    entries = pa.StructArray.from_arrays(columns, ["field", "index", "value"])
-    offsets = starts - np.concatenate([[0], labelled.cumsum()])
-    return [pc.if_else(labelled, firsts, text("")), pa.LargeListArray.from_arrays(offsets, entries)]
+    firsts = pc.list_element(pc.ascii_split_whitespace(lines, max_splits=1), 0)
+    labels = pc.if_else(pc.match_substring(firsts, ":"), text(""), firsts)
+    entries, starts = _entries(lines, as_numpy(pc.binary_length(labels)), _FORMS[form].split(":"))
+    return [labels, pa.LargeListArray.from_arrays(starts, entries)]
+
+
+def _entries(lines: Texts, label_lengths: np.ndarray, names: list[str]) -> tuple[pa.Array, np.ndarray]:
+    """And each line's first. With an entry a line and no labels, they are a CSV file, which Arrow reads fast."""
+    content, bounds = utf8(pc.binary_join_element_wise(lines, text(""), text("\n")))
+    characters = np.frombuffer(bytearray(content.translate(_SPACES_AS_LINE_ENDS)), np.uint8)
+    shifts = bounds[:-1] - (label_lengths.cumsum() - label_lengths)
+    characters[np.arange(label_lengths.sum()) + shifts.repeat(label_lengths)] = ord("\n")
+    starts = np.flatnonzero(characters == ord(":")).searchsorted(bounds) // (len(names) - 1)
+    table = _ENTRY.empty_table()
+    if starts[-1]:
+        table = csv.read_csv(
+            pa.py_buffer(characters),
+            csv.ReadOptions(column_names=names, block_size=len(characters) + 1),
+            csv.ParseOptions(delimiter=":", quote_char=False),
+            csv.ConvertOptions(column_types=_ENTRY, null_values=[]),
+        )
+    columns = [
+        table[name].combine_chunks() if name in names else np.zeros(len(table), np.int32)
+        for name in _ENTRY.names
+    ]
+    return pa.StructArray.from_arrays(columns, _ENTRY.names), starts

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from .._arrow import Texts
-from .._format_1 import parquet_text
+from .._format_1 import parquet_text, whole_float32_text
 from .part import Options, Part
 from .typed import ROWS, arrow_text
 
@@ -16,6 +16,8 @@ _BATCH_BYTES = 32 << 20
 
 def read_parquet(path: Path, options: Options) -> Part:
     from pyarrow import parquet
+
+    exceptions = {1: parquet_text, 2: whole_float32_text}.get(options.spelling)
 
     @contextmanager
     def opened() -> Iterator[parquet.ParquetFile]:
@@ -31,9 +33,7 @@ def read_parquet(path: Path, options: Options) -> Part:
             row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
             rows = min(ROWS, _BATCH_BYTES // (row_bytes + 16 * len(names)) + 1)
             for batch in file.iter_batches(rows):
-                yield [
-                    arrow_text(cells, parquet_text if options.format_1 else None) for cells in batch.columns
-                ]
+                yield [arrow_text(cells, exceptions) for cells in batch.columns]
 
     def typed(position: int) -> pa.ChunkedArray:
         with opened() as file:

@@ -11,6 +11,7 @@ from ..._validation import Natural, check_values
 
 FORMATS = ("csv", "tsv", "parquet", "libfm", "libffm")
 MAX_COLUMNS = 10_000
+SPELLING = 3  # the number of the rules by which cells become text
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ class Options:
         check_values(Options, {key: x for key, x in vars(self).items() if key != "like" and x is not None})
 
     @property
-    def format_1(self) -> bool:
-        """Whether the rows are for an encoder of format 1."""
-        return self.like.get("spelling") == 1
+    def spelling(self) -> int:
+        """An encoder keeps that of its training. A layout that names none is of the second."""
+        return self.like.get("spelling", 2) if self.like else SPELLING
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,10 @@ def arrow_text(cells: pa.Array, exceptions: Exceptions | None = None) -> Texts:
     if types.is_dictionary(kind):
         values = cells.dictionary.cast(TEXT) if kind.value_type == pa.string_view() else cells.dictionary
         return arrow_text(values.take(cells.indices), exceptions)
+    if kind == pa.float32() and (np.abs(as_numpy(cells)) > 2**24).any():  # its shortest decimal, as in CSV
+        return float_text(cells.cast(TEXT).cast(pa.float64()))
     if types.is_floating(kind):
-        return _float_text(cells.cast(pa.float32()) if kind == pa.float16() else cells)
+        return float_text(cells.cast(pa.float32()) if kind == pa.float16() else cells)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         offsets = np.concatenate([[0], as_numpy(pc.list_value_length(cells).fill_null(0)).cumsum()])
         ended = pc.binary_join_element_wise(arrow_text(cells.flatten(), exceptions), text(""), text(JOINT))
@@ -48,7 +50,7 @@ def arrow_text(cells: pa.Array, exceptions: Exceptions | None = None) -> Texts:
     return pc.coalesce(texts, text("")) if texts.null_count else texts
 
 
-def _float_text(cells: pa.Array) -> Texts:
+def float_text(cells: pa.Array) -> Texts:
     """As Python writes them, but whole numbers as integers."""
     values = as_numpy(cells).astype(np.float64)
     size, gaps = np.abs(values), np.isnan(values)

@@ -1,11 +1,14 @@
 """Which of a request's columns is which."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from .._cells import canonical
+from .._arrow import Texts
 from .._kinds import Feature
+from .._readers.frames import column_text
+from .._readers.part import Options
 from .._table import Table
 
 
@@ -18,9 +21,16 @@ class Header:
         order: all positions, with those first
     """
 
-    def __init__(self, table: Table, features: Iterable[Feature], together: Mapping[int, Feature]) -> None:
-        self.table, self.spelling, self.format_1 = table, table._spelling, table._spelling is not canonical
+    def __init__(
+        self, table: Table, options: Options, features: Iterable[Feature], together: Mapping[int, Feature]
+    ) -> None:
+        self.table, self.spelling, self._options = table, table._spelling, options
+        self.format_1 = options.spelling == 1
         self.features = np.full(len(table.columns), -1)
         self.features[[table._position(feature.name) for feature in together.values()]] = list(together)
         self.number_positions = {table._position(name) for each in features for name in each.number_sources()}
         self.order = sorted(range(len(table.columns)), key=lambda n: n not in self.number_positions)
+
+    def written(self, cells: Any) -> Texts:
+        """A column's text, as `read` gives it."""
+        return column_text(cells, self._options.spelling)

@@ -35,12 +35,8 @@ class Requests:
         layout: Mapping[str, Any],
         checked: Callable[[Table, bool], Table],
     ) -> None:
-        self._features, self._first_slots, self._layout, self._checked = (
-            features,
-            first_slots,
-            layout,
-            checked,
-        )
+        self._features, self._first_slots, self._checked = features, first_slots, checked
+        self._options = Options(like=layout)
         self._headers: dict[tuple[str, ...], Header] = {}
 
     @cached_property
@@ -50,12 +46,12 @@ class Requests:
     def rows(self, source: Any) -> RequestRows | None:
         """None if the source is no request. A fault may raise an error that does not name it."""
         if isinstance(source, Mapping):
-            source, doubts = with_single_lists(source, self._layout)
+            source, doubts = with_single_lists(source, self._options.like)
             if doubts:
                 return None
         elif not isinstance(source, Sized) or len(source) > _MAX_ROWS:  # a stream can be read only once
             return None
-        name, keys, given = _columns(source, self._layout.get("spelling") == 1)
+        name, keys, given = _columns(source, self._options.spelling == 1)
         listed = list(map(is_column, given))
         lengths = set(map(len, compress(given, listed))) or {1}
         count = lengths.pop()
@@ -70,10 +66,10 @@ class Requests:
         if header := self._headers.get(keys):
             return header
         part = Part("the request", list(keys), len(keys), (), {"format": "dataframe"})
-        table = self._checked(Table(Store(), *names_of(part, Options(like=self._layout)), part.source), False)
+        table = self._checked(Table(Store(), *names_of(part, self._options), part.source), False)
         if len(self._headers) >= _MAX_HEADERS:
             self._headers.clear()
-        header = self._headers[keys] = Header(table, self._features, self.together.features)
+        header = self._headers[keys] = Header(table, self._options, self._features, self.together.features)
         return header
 
 

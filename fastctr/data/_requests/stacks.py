@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from .._arrow import TEXT, Texts, utf8
 from .._cells import gaps, numbers_and_gaps, trimmed
-from .._readers.frames import column_text
 from .._readers.typed import arrow_text, cell_texts
 from .._store import MAX_CELL_BYTES
 from .header import Header
@@ -126,7 +125,7 @@ def _form(cells: Any, header: Header) -> tuple[str, Any]:
             return "numbers", cells.to_numpy()
         if arrow_type in _ARROW_TEXTS:
             return f"Arrow type {arrow_type}", map(cells.chunk, range(cells.num_chunks))
-    return f"Arrow type {TEXT.id}", [column_text(cells, header.format_1)]
+    return f"Arrow type {TEXT.id}", [header.written(cells)]
 
 
 def _split(joined: str) -> Texts:
@@ -149,6 +148,6 @@ def _number_stacks(
         return [NumberStack(header, positions, x)]
     exact = ~odd.any(1)
     others = list(compress(positions, ~exact))
-    texts = pa.concat_arrays([column_text(columns[n], header.format_1) for n in others])
+    texts = pa.concat_arrays([header.written(columns[n]) for n in others])
     numbers = [NumberStack(header, list(compress(positions, exact)), x[exact])] if exact.any() else []
     return [*numbers, TextStack(header, others, texts)]
