@@ -19,24 +19,28 @@ from .base import Block, Feature
 from .tokens import Bag, places_within
 
 _RANGES = 64  # of libFM's indices, unless the rows are too long for so few
+_STRETCH = 1 << 15  # entries that are sorted at a time, so that they stay in the cache
 _LINEAR = 4.0  # times its index's scale, past which a value grows as its logarithm
 
 
 class Entries(NamedTuple):
+    """`value` is None if all are 1, as they mostly are. Those of one range have no `field`."""
+
     row: np.ndarray
-    field: np.ndarray
+    field: np.ndarray | None
     number: np.ndarray  # the index
-    value: np.ndarray
+    value: np.ndarray | None
 
     @classmethod
     def of(cls, rows: Rows) -> "Entries":
         lists = rows.stored("features")
-        owners = np.repeat(np.arange(len(rows)), as_numpy(lists.value_lengths()))
-        return cls(owners, *map(as_numpy, lists.flatten().flatten()))
+        row = np.arange(len(rows), dtype=np.int32).repeat(as_numpy(lists.value_lengths()))
+        field, number, value = map(as_numpy, lists.flatten().flatten())
+        return cls(row, field, number, None if (value == 1).all() else value)
 
 
 class Tally(NamedTuple):
-    """What some rows hold in one field: its indices, the `_log_sums` of each, and the most in one row."""
+    """What some rows hold in one field: its indices, the last four `_sums` of each, and the most in one row."""
 
     counts: Counts
     log_sums: list[np.ndarray]
@@ -59,9 +63,13 @@ class Range(Bag):
     def encode_entries(self, entries: Entries, count: int) -> Block:
         distinct = pa.array(entries.number).dictionary_encode()
         ids = self.ids(distinct.dictionary.cast(TEXT))[as_numpy(distinct.indices)]
-        fits = places_within(entries.row) < self.slots
-        unknown, dropped = self.unknown(ids[fits]), {self.name: int((~fits).sum())}
-        ids, values = self.spread(entries.row, count, ids, self._scaled(ids, entries.value))
+        if entries.value is None and not self.scale and not any(self.scales):
+            values = np.ones(len(ids), np.float32)
+        else:
+            values = self._scaled(ids, np.ones(len(ids)) if entries.value is None else entries.value)
+        fitting = ids if _one_each(entries.row) else ids[places_within(entries.row) < self.slots]
+        unknown, dropped = self.unknown(fitting), {self.name: len(ids) - len(fitting)}
+        ids, values = self.spread(entries.row, count, ids, values)
         return Block(ids, values, unknown=unknown, dropped=dropped)
 
     def learn_scales(self, tally: Tally, rows: int, first_id: int = 0) -> None:
@@ -156,14 +164,20 @@ class Sparse(Feature):
             blocks.append(part.encode_entries(own, len(rows)))
             unknown.update({**blocks[-1].unknown, "new fields": -len(own.row)})
             dropped.update(blocks[-1].dropped)
-        ids, values = (np.hstack([getattr(block, name) for block in blocks]) for name in ("ids", "values"))
+        ids, values = (
+            np.vstack([getattr(block, name).T for block in blocks]).T for name in ("ids", "values")
+        )
         return Block(ids, values, unknown=unknown, dropped=dropped)
 
     def sized_for(self, tables: Sequence[Table]) -> "Sparse":
         longest = np.ones(len(self.ranges), int)
         for rows in (rows for table in tables for rows in table._rows()):
-            found = [np.bincount(own.row).max(initial=0) for own in self._divided(Entries.of(rows))]
-            longest = np.maximum(longest, found)
+            entries = Entries.of(rows)
+            owners = self._owners(entries)
+            if (
+                (owners[1:] <= owners[:-1]) & (entries.row[1:] == entries.row[:-1])
+            ).any():  # a range may repeat
+                longest = np.maximum(longest, [_longest(own.row) for own in self._divided(entries)])
         resized = [part.with_room_for(int(n)) for part, n in zip(self.ranges, longest, strict=True)]
         return dataclasses.replace(self, ranges=resized)
 
@@ -186,14 +200,30 @@ class Sparse(Feature):
         longest = [1] * len(self.ranges)
         for rows in table._rows():
             for n, own in enumerate(self._divided(Entries.of(rows))):
-                sums[n].append(_summed(own.number, np.ones(len(own.row)), *_log_sums(own.value)))
-                longest[n] = max(longest[n], int(np.bincount(own.row).max(initial=0)))
+                sums[n].append(_sums(own))
+                longest[n] = max(longest[n], _longest(own.row))
         for own_sums, length in zip(sums, longest, strict=True):
             indices, counts, *log_sums = _summed(*map(np.concatenate, zip(*own_sums, strict=True)))
             yield Tally(Counts(pa.array(indices).cast(TEXT), counts), log_sums, length)
 
     def _divided(self, entries: Entries) -> Iterator[Entries]:
         """For each range, its own."""
+        owners, step = self._owners(entries), max(_STRETCH, 500 * len(self.ranges))
+        columns = [entries.row, entries.number, *([] if entries.value is None else [entries.value])]
+        pieces: list[list[list[np.ndarray]]] = [[[] for _ in columns] for _ in self.ranges]
+        for start in range(0, len(owners) + 1, step):
+            order = owners[start : start + step].argsort(kind="stable")  # short keys sort by radix
+            stops = np.bincount(owners[start : start + step], minlength=len(self.ranges)).cumsum().tolist()
+            for n, column in enumerate(columns):
+                in_order = column[start : start + step].take(order)
+                for own, first, stop in zip(pieces, [0, *stops], stops, strict=False):
+                    own[n].append(in_order[first:stop])
+        for own in pieces:
+            row, number, *value = map(np.concatenate, own)
+            yield Entries(row, None, number, value[0] if value else None)
+
+    def _owners(self, entries: Entries) -> np.ndarray:
+        """The number of each entry's range, or one past the last if it has none."""
         keys = {"field": entries.field, "index": entries.number}.get(self.by)
         keys = places_within(entries.row) if keys is None else keys
         if self.by == "vocabulary":
@@ -201,13 +231,12 @@ class Sparse(Feature):
             found = np.searchsorted(indices, entries.number)
             keys = np.where(indices[found] == entries.number, positions[found], keys)
         firsts, lasts = np.array([(part.first, part.last) for part in self.ranges]).T
-        owners = np.searchsorted(firsts, keys, "right") - 1
-        owners = np.where((owners >= 0) & (keys <= lasts[owners]), owners, len(firsts))
-        order = owners.astype(np.min_scalar_type(len(firsts))).argsort(
-            kind="stable"
-        )  # short keys sort by radix
-        for own in np.split(order, np.bincount(owners, minlength=len(firsts)).cumsum())[: len(firsts)]:
-            yield Entries(*(column[own] for column in entries))
+        few = lasts[-1] < _STRETCH  # then each possible key is looked up once
+        sought = np.arange(lasts[-1] + 2) if few else keys
+        owners = np.searchsorted(firsts, sought, "right") - 1
+        owners = np.where((owners >= 0) & (sought <= lasts[owners]), owners, len(firsts))
+        owners = owners.astype(np.min_scalar_type(len(firsts)))
+        return owners.take(keys, mode="clip") if few else owners
 
     @cached_property
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -219,9 +248,21 @@ class Sparse(Feature):
         return indices, positions
 
 
-def _log_sums(values: np.ndarray) -> list[np.ndarray]:
+def _one_each(rows: np.ndarray) -> bool:
+    return bool((rows[1:] > rows[:-1]).all())
+
+
+def _longest(rows: np.ndarray) -> int:
+    return 1 if _one_each(rows) else int(np.bincount(rows).max())
+
+
+def _sums(entries: Entries) -> tuple[np.ndarray, ...]:
+    """Each index, its count, and over its values the count of nonzeros and sums of signs, logs and logs²."""
+    if (values := entries.value) is None:
+        indices, counts = map(as_numpy, pa.array(entries.number).value_counts().flatten())
+        return indices, counts, counts, counts, *np.zeros((2, len(counts)))
     logs = np.log(np.where(values, np.abs(values), 1))
-    return [values != 0, np.sign(values), logs, logs**2]
+    return _summed(entries.number, np.ones(len(values)), values != 0, np.sign(values), logs, logs**2)
 
 
 def _summed(keys: np.ndarray, *columns: np.ndarray) -> tuple[np.ndarray, ...]:

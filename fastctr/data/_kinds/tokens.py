@@ -122,9 +122,12 @@ class Bag(Tokens):
 
     def spread(self, owners: np.ndarray, count: int, ids: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
         """The ids and the values of entries, in order of their `owners`, as [count, slots]."""
+        arrays = [np.zeros((count, self.slots), np.int32), np.zeros((count, self.slots), np.float32)]
+        if (owners[1:] > owners[:-1]).all():  # each has at most one
+            arrays[0][owners, 0], arrays[1][owners, 0] = ids, values
+            return arrays
         places = places_within(owners)
         fits = places < self.slots
-        arrays = [np.zeros((count, self.slots), np.int32), np.zeros((count, self.slots), np.float32)]
         for array, entries in zip(arrays, (ids, values), strict=True):
             array[owners[fits], places[fits]] = entries[fits]
         return arrays

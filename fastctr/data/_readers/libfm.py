@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from .._arrow import TEXT, Texts, as_numpy, matching, text, utf8
-from .files import BLOCK, blocks
+from .files import blocks
 from .part import Part
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 _ENTRIES = {"libfm": rf"\d{{1,18}}:{_NUMBER}", "libffm": rf"\d{{1,9}}:\d{{1,18}}:{_NUMBER}"}
 _FORMS = {"libfm": "index:value", "libffm": "field:index:value"}
+_BLOCK = 1 << 20  # characters, so that the passes over them stay in the cache
 _ENTRY = pa.schema({"field": pa.int32(), "index": pa.int64(), "value": pa.float64()})
 _SPACES_AS_LINE_ENDS = bytes.maketrans(b" \t\f", b"\n\n\n")
 
@@ -44,13 +45,13 @@ def read_libfm(path: Path, form: str, encoding: str | None) -> Part:
     return Part(str(path), ["label", "features"], 2, batches, {"format": form}, place)
 
 
-def _lines(path: Path, encoding: str | None, size: int = BLOCK) -> Iterator[tuple[Texts, np.ndarray]]:
+def _lines(path: Path, encoding: str | None, size: int = _BLOCK) -> Iterator[tuple[Texts, np.ndarray]]:
     """Those that hold a row, without comments or query ids, and their numbers."""
     first = 1
     for block in blocks(path, encoding, size):
         block = block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
         lines = pc.split_pattern(pa.array([block], TEXT), "\n").flatten()
-        if "#" in block or "qid:" in block:
+        if "#" in block or "q" in block:  # one character is found much faster than "qid:"
             lines = pc.replace_substring_regex(lines, r"#.*|\bqid:\S+", "")
         lines = pc.ascii_trim_whitespace(lines)
         filled = as_numpy(pc.not_equal(lines, ""))

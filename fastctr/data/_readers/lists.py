@@ -27,7 +27,9 @@ def with_single_lists(
     for key, cells in source.items():
         if not is_column(cells):
             has_scalars = True
-        elif not (form := forms.get(folded(str(key)))) or not isinstance(cells, list | tuple | np.ndarray):
+        elif not (form := forms.get(folded(str(key).strip()))) or not isinstance(
+            cells, list | tuple | np.ndarray
+        ):
             lengths.add(len(cells))
         elif len(cells) == 1 and is_column(cells[0]):
             single[key] = cells[0]

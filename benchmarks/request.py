@@ -1,6 +1,6 @@
 """What a request of raw rows costs beyond the model alone.
 
-python benchmarks/requests.py [--ids 26000 2600000] [--rounds 200]
+python benchmarks/request.py [--ids 26000 2600000] [--rounds 200]
 
 Each call gets new strings and numbers. Categories are drawn evenly from the vocabulary, which is the worst
 case for the caches, and a tenth are unknown.
@@ -53,7 +53,7 @@ def trained(folder: str, values: int, integers: int) -> Any:
     features = {"min_count": 1, "default": "categorical", "integer": list(columns)[:integers]}
     config = {"features": features, "training": {"epochs": 1}}
     labels = {"label": RANDOM.integers(2, size=values)}
-    train(pa.table(columns | labels), model="fm", out=folder, config=config)
+    train(pa.table(columns | labels), model="fm", out=folder, config=config, quiet=True)
     return load(folder)
 
 
