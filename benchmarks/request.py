@@ -3,7 +3,7 @@
 python benchmarks/request.py [--ids 26000 2600000] [--rounds 200]
 
 Each call gets new strings and numbers. Categories are drawn evenly from the vocabulary, which is the worst
-case for the caches, and a tenth are unknown.
+case for the caches, and a fifth are unknown.
 """
 
 import argparse
@@ -40,14 +40,14 @@ def columns_of(codes: np.ndarray, integers: int) -> Columns:
     for n in range(FIELDS):
         if n < integers:
             counts = RANDOM.lognormal(2, 2, len(codes)).astype(int) - 1
-            columns[f"i{n}"] = np.where(RANDOM.random(len(codes)) < 0.2, None, counts).tolist()
+            columns[f"i{n}"] = np.ma.array(counts, mask=RANDOM.random(len(codes)) < 0.2).tolist()
         else:
             columns[f"c{n}"] = [f"{code:08x}" for code in (codes[:, n] * 2654435761 % 2**32).tolist()]
     return columns
 
 
 def trained(folder: str, values: int, integers: int) -> Any:
-    """A model that knows about so many values of each category."""
+    """A model that knows those of so many values of each category that are in its training split."""
     codes = np.broadcast_to(np.arange(values)[:, None], (values, FIELDS))
     columns = columns_of(codes, integers)
     features = {"min_count": 1, "default": "categorical", "integer": list(columns)[:integers]}

@@ -61,7 +61,7 @@ def matching(texts: Texts, pattern: str) -> np.ndarray:
 
 
 def starting(texts: Texts, pattern: str) -> np.ndarray:
-    """Which texts start with a match. Python's `re` may find more, as its \\d, \\s and $ are wider than RE2's."""
+    """Which texts start with a match. Python's `re` may find more: its classes and its $ are wider."""
     if len(texts) > _FEW:
         return as_numpy(pc.match_substring_regex(texts, f"(?s)^(?:{pattern})"))
     match = re.compile(f"(?s){pattern}").match

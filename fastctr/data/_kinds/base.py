@@ -100,7 +100,7 @@ class Feature:
         return [self.name]
 
     def number_sources(self) -> list[str]:
-        """Those that it reads by `Rows.numbers`. It is only a hint, by which a request parses them at once."""
+        """Those that it reads by `Rows.numbers`. It is a hint, by which a request parses them at once."""
         return []
 
     def list_sources(self) -> dict[str, dict[str, Any]]:

@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What some rows hold in one field: its indices, the last four `_sums` of each, and the most in one row."""
+    """What some rows hold in one field: its indices, the `_sums` of their values, and the most in one row."""
 
     counts: Counts
     log_sums: list[np.ndarray]

@@ -74,7 +74,7 @@ def _parsed(path: Path, form: str, lines: Texts, numbers: np.ndarray) -> list[pa
 
 
 def _entries(lines: Texts, label_lengths: np.ndarray, names: list[str]) -> tuple[pa.Array, np.ndarray]:
-    """And each line's first. With an entry a line and no labels, they are a CSV file, which Arrow reads fast."""
+    """And each line's first. With an entry a line and no labels, they are CSV, which Arrow reads fast."""
     content, bounds = utf8(pc.binary_join_element_wise(lines, text(""), text("\n")))
     characters = np.frombuffer(bytearray(content.translate(_SPACES_AS_LINE_ENDS)), np.uint8)
     shifts = bounds[:-1] - (label_lengths.cumsum() - label_lengths)

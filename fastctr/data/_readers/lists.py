@@ -25,11 +25,10 @@ def with_single_lists(
         return source, []
     single, flat, lengths, has_scalars = {}, {}, set(), False
     for key, cells in source.items():
+        form = forms.get(folded(str(key).strip()))
         if not is_column(cells):
             has_scalars = True
-        elif not (form := forms.get(folded(str(key).strip()))) or not isinstance(
-            cells, list | tuple | np.ndarray
-        ):
+        elif not form or not isinstance(cells, list | tuple | np.ndarray):
             lengths.add(len(cells))
         elif len(cells) == 1 and is_column(cells[0]):
             single[key] = cells[0]

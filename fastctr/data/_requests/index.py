@@ -31,7 +31,7 @@ class Index:
         self._multipliers = np.zeros(self._size, np.uint64)
         self._slots = np.zeros((int(self._size), len(words) + 1), np.uint64)
         random = np.random.default_rng(0)
-        for _ in range(3):  # two keys may have one hash, about once in 100,000 tables of 20 million
+        for _ in range(3):  # two keys may have one hash, though hardly ever
             self._mixer = _odd(random)
             if (slots := self._placed(self._hashed(words, owners), random)) is not None:
                 owner_and_id = owners.astype(np.uint64) << _HALF | ids.astype(np.uint64)

@@ -30,12 +30,9 @@ class Together:
         self._word_counts = np.zeros(len(features) + 1, int)  # the last is that of -1, for no feature
         vocabularies = {}
         for n, feature in enumerate(features):
+            is_categorical = type(feature) is Categorical and not feature.buckets
             is_integer = type(feature) is Integer and feature.missing == self._missing
-            if (
-                isinstance(feature, Tokens)
-                and (is_integer or type(feature) is Categorical)
-                and not feature.buckets
-            ):
+            if isinstance(feature, Tokens) and (is_categorical or is_integer):
                 tokens = feature.known()
                 longest = pc.max(pc.binary_length(tokens)).as_py() or 0
                 if counts := [count for count in _WORD_COUNTS if 8 * count >= longest]:
@@ -43,17 +40,9 @@ class Together:
         self.others = {n: feature for n, feature in enumerate(features) if n not in self.features}
         self._integers = {n: each for n, each in self.features.items() if isinstance(each, Integer)}
         self._own_slots = first_slots[list(self.features)]
-        self._by_bytes = {}
-        for count in set(self._word_counts[list(self.features)].tolist()):
-            tokens, owners, ids = self._entries(
-                {n: v for n, v in vocabularies.items() if self._word_counts[n] == count}
-            )
-            content, bounds = utf8(tokens)
-            self._by_bytes[count] = Index(words_of(content, bounds[:-1], np.diff(bounds), count), owners, ids)
-        tokens, owners, ids = self._entries(vocabularies)
-        whole = matching(tokens, r"0|-?[1-9]\d{0,15}|")
-        digits = pc.if_else(pc.equal(tokens.filter(whole), text("")), text(str(_EMPTY)), tokens.filter(whole))
-        self._by_value = Index([as_numpy(digits.cast(pa.int64())).view(np.uint64)], owners[whole], ids[whole])
+        used = [count for count in _WORD_COUNTS if count in self._word_counts]
+        self._by_bytes = {count: self._index_of_bytes(vocabularies, count) for count in used}
+        self._by_value = self._index_of_values(vocabularies)
 
     def fill(self, ids: np.ndarray, stacks: Sequence[Stack]) -> dict[int, Mapping[str, int]]:
         """Writes their slots of `ids`, which is [slots, rows]. Gives `Block.unknown` by feature."""
@@ -101,15 +90,25 @@ class Together:
                 )
                 ids[self._first_slots[features[columns]]] = found * (lengths[columns] <= 8 * count)
 
+    def _index_of_bytes(self, vocabularies: Mapping[int, Texts], count: int) -> Index:
+        fitting = {n: tokens for n, tokens in vocabularies.items() if self._word_counts[n] == count}
+        tokens, owners, ids = self._entries(fitting)
+        content, bounds = utf8(tokens)
+        return Index(words_of(content, bounds[:-1], np.diff(bounds), count), owners, ids)
+
+    def _index_of_values(self, vocabularies: Mapping[int, Texts]) -> Index:
+        tokens, owners, ids = self._entries(vocabularies)
+        whole = matching(tokens, r"0|-?[1-9]\d{0,15}|")
+        digits = tokens.filter(whole)
+        values = pc.if_else(pc.equal(digits, text("")), text(str(_EMPTY)), digits).cast(pa.int64())
+        return Index([as_numpy(values).view(np.uint64)], owners[whole], ids[whole])
+
     def _entries(self, vocabularies: Mapping[int, Texts]) -> tuple[Texts, np.ndarray, np.ndarray]:
         """All their tokens, and the feature and the id of each."""
         ids = [self.features[n].ids_at(np.arange(1, len(each) + 1)) for n, each in vocabularies.items()]
         owners = np.array(list(vocabularies), np.int64).repeat(list(map(len, ids)))
-        return (
-            pa.chunked_array(vocabularies.values(), TEXT).combine_chunks(),
-            owners,
-            np.concatenate([owners[:0], *ids]),
-        )
+        tokens = pa.concat_arrays([pa.array([], TEXT), *vocabularies.values()])
+        return tokens, owners, np.concatenate([np.zeros(0, np.int64), *ids])
 
 
 def _chosen(wanted: np.ndarray) -> np.ndarray | slice | None:
