@@ -14,7 +14,7 @@ from ._readers.files import CODECS, File, files_of
 from ._readers.frames import read_frame
 from ._readers.libfm import read_libfm, sniff
 from ._readers.parquet import read_parquet
-from ._readers.part import FORMATS, Options, Part
+from ._readers.part import FORMATS, SPELLING, Options, Part
 from ._store import Store
 from ._table import Table, folded
 
@@ -64,11 +64,11 @@ def read(
         if isinstance(source, list | tuple) and not source and like:
             source = {name: [] for name in like["columns"]}
         part = read_frame(source, options)
-        names, layout = _names(part, options)
+        names, layout = names_of(part, options)
         _add(store, part, names, names, {})
     else:
         part = _read_file(files[0].path, options)
-        names, layout = _names(part, options)
+        names, layout = names_of(part, options)
         everything = list(dict.fromkeys([*names, *files[0].partitions]))
         _add(store, part, names, everything, files[0].partitions)
         later = dataclasses.replace(options, like={**options.like, **layout, "columns": names})
@@ -85,7 +85,7 @@ def _summary(files: list[File]) -> str:
 
 def _add_later(store: Store, file: File, options: Options, wanted: list[str], first: Path) -> None:
     part = _read_file(file.path, options)
-    own = _names(part, options)[0]
+    own = names_of(part, options)[0]
     if sorted(own) != sorted(wanted):
         by_fold = {folded(name): name for name in wanted}
         own = [name if name in by_fold.values() else by_fold.get(folded(name), name) for name in own]
@@ -138,7 +138,7 @@ def _format(path: Path, options: Options) -> str:
     return "csv" if delimited else sniff(path, options.encoding) or "csv"
 
 
-def _names(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
+def names_of(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
     """The columns' names, and the layout, with those of the source's own names that they replaced."""
     found, width, given, like = part.names, part.width, options.columns, options.like
     if found and part.layout["format"] in ("libfm", "libffm"):
@@ -166,4 +166,5 @@ def _names(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
         if count > 1:
             raise ValueError(f"{part.source} has {count} columns named {name!r}: rename them, or set columns")
     replaced = found and own != names and len(set(own)) == width
-    return names, part.layout | ({"renamed": dict(zip(own, names, strict=True))} if replaced else {})
+    layout = part.layout | ({"spelling": SPELLING} if options.spelling == SPELLING else {})
+    return names, layout | ({"renamed": dict(zip(own, names, strict=True))} if replaced else {})
