@@ -7,8 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..nn._layer import require_rates
+from ..ops._dispatch import _is_dtensor
 from ..ops._step.eager import on_kernels
 from ..ops._step.norm_relu_dropout import norm_relu_dropout
+from ..reference.norm_relu_dropout import draw_seed, hashed_dropout
 from ._checks import is_size, require_sizes
 
 
@@ -46,6 +48,16 @@ class BatchNorm(nn.BatchNorm1d):
         self.get_buffer("num_batches_tracked").add_(1)
 
 
+class Dropout(nn.Dropout):
+    """On the CPU its mask is the fused kernel's, so a seed gives one result whether or not that runs."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_matrix = isinstance(x, Tensor) and not _is_dtensor(x) and x.is_cpu and x.dim() == 2
+        if self.training and is_matrix and 0 < self.p < 1:
+            return hashed_dropout(x, self.p, draw_seed())
+        return super().forward(x)
+
+
 class _Layer(nn.Module):
     def __init__(
         self, in_features: int, out_features: int, dropout: float, batch_norm: bool, norm_after_relu: bool
@@ -55,7 +67,7 @@ class _Layer(nn.Module):
         # Batch norm would subtract a bias that came just before it.
         self.linear = linear(in_features, out_features, bias=norm_after_relu or not batch_norm)
         self.norm = BatchNorm(out_features) if batch_norm else None
-        self.dropout = nn.Dropout(dropout) if dropout else None
+        self.dropout = Dropout(dropout) if dropout else None
 
     def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:
         x = self.linear(x) if added is None else self.linear(x) + added
@@ -72,7 +84,7 @@ class _Layer(nn.Module):
         norm, dropout = self.norm, self.dropout
         if not self.training or (norm is None and dropout is None) or not on_kernels(x) or x.dim() != 2:
             return False
-        if dropout is not None and not (_is_untouched(dropout, nn.Dropout) and dropout.p < 1):
+        if dropout is not None and not (_is_untouched(dropout, Dropout) and dropout.p < 1):
             return False
         if norm is None:
             return True

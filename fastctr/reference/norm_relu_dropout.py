@@ -11,9 +11,17 @@ def norm_relu_dropout(
     if weight is not None and bias is not None:
         centred = x - x.mean(0)
         x = centred * (centred.square().mean(0) + eps).rsqrt() * weight + bias
+    return hashed_dropout(x.relu(), rate, seed)
+
+
+def hashed_dropout(x: Tensor, rate: float, seed: int | Tensor) -> Tensor:
     rows, columns = (torch.arange(size, device=x.device) for size in x.shape)
     kept = _mix(_mix(rows + seed)[:, None] + columns) >= int(rate * 2**32)
-    return x.relu() * kept / (1 - rate)
+    return x * kept / (1 - rate)
+
+
+def draw_seed() -> Tensor:
+    return torch.randint(2**32, (), device="cpu")
 
 
 def _mix(h: Tensor) -> Tensor:

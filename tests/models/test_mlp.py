@@ -12,18 +12,23 @@ from fastctr.models.blocks import MLP
 pytestmark = pytest.mark.cpu_only
 
 
+def seeded(mlp, x):
+    torch.manual_seed(3)
+    return mlp(x)
+
+
 def is_fused(mlp, x):
-    return type(mlp(x).grad_fn).__name__.startswith("NormReluDropout")
+    return type(seeded(mlp, x).grad_fn).__name__.startswith("NormReluDropout")
 
 
 def test_results_gradients_and_running_statistics_are_those_of_the_modules():
-    fused = MLP(5, [19, 7], batch_norm=True)
+    fused = MLP(5, [19, 7], dropout=0.3, batch_norm=True)
     plain, x = copy.deepcopy(fused), torch.randn(3, 30, 5)
     for layer in plain.layers:
         layer.norm.register_forward_hook(lambda *_: None)
-    assert (is_fused(fused, x[0]), is_fused(plain, x[0])) == (True, False)
+    assert [is_fused(mlp, x[0]) for mlp in (fused, plain)] == [True, False]
     for batch in x:
-        results = [mlp(batch) for mlp in (fused, plain)]
+        results = [seeded(mlp, batch) for mlp in (fused, plain)]
         torch.testing.assert_close(*results)
         sum(result.square().mean() for result in results).backward()
     torch.testing.assert_close([p.grad for p in fused.parameters()], [p.grad for p in plain.parameters()])

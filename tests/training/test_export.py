@@ -33,7 +33,7 @@ def with_small_scores(root):
 def graph(root):
     """Of the model `with_small_scores`."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_export, "load", lambda *_, **__: with_small_scores(root))
+        patch.setattr(_export, "load_for_one_call", lambda *_, **__: with_small_scores(root))
         return export(root / "out", root / "small.onnx")
 
 
@@ -73,7 +73,7 @@ def test_an_export_keeps_permissions_and_leaves_no_stale_data(root, graph, tmp_p
         export(root / "out", path)
         return {file: stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()}
 
-    monkeypatch.setattr(_export, "load", lambda *_, **__: with_small_scores(root))
+    monkeypatch.setattr(_export, "load_for_one_call", lambda *_, **__: with_small_scores(root))
     external = {"save_as_external_data": True, "location": data.name, "size_threshold": 200}
     path.touch()
     path.chmod(0o640)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ...reference.norm_relu_dropout import draw_seed
 from ...reference.norm_relu_dropout import norm_relu_dropout as _reference
 from .._dispatch import FusedOp
 from .._shapes import Shapes
@@ -15,7 +16,7 @@ def norm_relu_dropout(
 
     The mask follows from one draw of torch's generator for the CPU.
     """
-    seed = int(torch.randint(2**32, (), device="cpu")) if rate else 0
+    seed = int(draw_seed()) if rate else 0
     result, *statistics = _op.with_saved(x, weight, bias, eps, rate, seed)
     if weight is None or statistics:
         return result, statistics[0] if statistics else None

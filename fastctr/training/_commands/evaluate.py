@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from .._engine.types import Metrics, Source
-from .load import load
+from .load import load_for_one_call
 
 
 def evaluate(
@@ -24,4 +24,6 @@ def evaluate(
         model: as in `load`.
         reading: keywords of `fastctr.data.read`, for a file that is laid out unlike the training file.
     """
-    return load(folder, model=model, device=device).evaluate(data, weight=weight, group=group, **reading)
+    return load_for_one_call(folder, model=model, device=device).evaluate(
+        data, weight=weight, group=group, **reading
+    )

@@ -16,7 +16,7 @@ from ..._atomic import check_writable, copy_permissions, remove, replacing
 from .._engine.runtime import seeded
 from .._engine.trained import Trained
 from .._extra import require_extra
-from .load import load
+from .load import load_for_one_call
 
 _TOLERANCE = 1e-4
 _SMALLEST = 1e-30  # a probability below it is as good as 0
@@ -40,7 +40,7 @@ def export(
     require_extra("onnx", "onnxruntime", "onnxscript")
     from .._store.folder import Folder
 
-    trained = load(folder, model=model, device="cpu")
+    trained = load_for_one_call(folder, model=model, device="cpu")
     path = Folder(folder).onnx if out is None else Path(out)
     check_writable(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,15 @@ def load(
     Raises:
         ValueError: if a file of the model is damaged, or was edited. The message names it.
     """
+    trained = load_for_one_call(folder, model=model, device=device)
+    trained._warm_up()
+    return trained
+
+
+def load_for_one_call(
+    folder: str | os.PathLike[str], *, model: str | type | None, device: str | None
+) -> Trained:
+    """Without the indexes for requests, which a file does not need."""
     require_extra()
     from .._store.folder import Folder
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._engine.types import Source
 from .._extra import require_extra
-from .load import load
+from .load import load_for_one_call
 from .output import is_parquet, table_writer
 
 
@@ -36,9 +36,9 @@ def predict(
     if out is None:
         if keep:
             raise ValueError("keep names columns to write beside the scores, so it needs out")
-        return load(folder, model=model, device=device).predict(data, **reading)
+        return load_for_one_call(folder, model=model, device=device).predict(data, **reading)
     with table_writer(out, data) as write:
-        trained = load(folder, model=model, device=device)
+        trained = load_for_one_call(folder, model=model, device=device)
         table = trained._read(data, reading)
         columns = {name: kept_column(table, name, is_parquet(out)) for name in map(table._name, keep)}
         if "score" in columns:

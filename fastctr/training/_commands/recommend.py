@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from .._engine.types import Names, Recommendation, Source
-from .load import load
+from .load import load_for_one_call
 from .output import table_writer
 
 
@@ -39,7 +39,7 @@ def recommend(
         raise ValueError(f"with no file of users, there is nothing to read with {', '.join(reading)}")
 
     def find() -> list[Recommendation]:
-        trained = load(folder, model=model, device=device)
+        trained = load_for_one_call(folder, model=model, device=device)
         asked = users if data is None else trained._users_in(trained._read(data, reading))
         return trained.recommend(asked, k, previous=previous, include_seen=include_seen)
 

@@ -28,8 +28,8 @@ from .types import Metrics
 
 _WINDOW = 64  # steps between looks at the loss, each of which waits for the device
 _ONLINE_POINTS = 20  # on the curve of an online pass
-# A checkpoint writes a few copies of the weights at a few hundred MB a second. With a second of training for each
-# 4 MB of weights, that is a twentieth of the run.
+# A checkpoint writes a few copies of the weights at a few hundred MB a second. With a second of training for
+# each 4 MB of weights, that is a twentieth of the run.
 _SMALL_MODEL, _BYTES_A_SECOND_OF_WORK = 4e6, 4e6
 _BUILD, _ORDER, _STEPS = range(3)  # the random streams
 _log = logging.getLogger("fastctr")

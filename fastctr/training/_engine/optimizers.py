@@ -1,6 +1,7 @@
-"""The optimisers of a default run. They are not `torch.optim.Optimizer`s, whose first use imports torch's compiler.
+"""The optimisers of a default run.
 
-That takes a second, and the hooks around each of their steps cost as much as a small model's update.
+They are not `torch.optim.Optimizer`s, whose first use imports torch's compiler. That takes a second, and the
+hooks around each of their steps cost as much as a small model's update.
 """
 
 from collections.abc import Iterable

@@ -87,6 +87,9 @@ class Trained(ABC):
         """The distinct users of some rows."""
         raise self._lacks("recommend", "matching")
 
+    def _warm_up(self) -> None:  # noqa: B027
+        """Do now what the first request would otherwise wait for."""
+
     def _serving(self) -> nn.Module:
         """What ONNX gets: it takes the tensors of `_example`, in order, and returns the scores."""
         return self.model

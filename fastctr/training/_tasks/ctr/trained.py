@@ -15,7 +15,7 @@ from ..._engine.config import Data
 from ..._engine.trained import Trained
 from ..._engine.types import Metrics, Source
 from .saved import Blueprint
-from .scoring import Target, all_outputs, random_inputs, unknown_values
+from .scoring import Target, all_outputs, checked_finite, outputs_of, random_inputs, unknown_values
 from .truth import Truth, if_present
 
 _log = logging.getLogger("fastctr")
@@ -26,12 +26,22 @@ class TrainedCTR(Trained):
 
     def __init__(self, kind: type, blueprint: Blueprint, data: Data) -> None:
         self._options, self._encoder, self._target = blueprint.options, blueprint.encoder, blueprint.target
-        self._data = data
+        self._data, self._has_warned = data, False
+        self._renames_columns = data.reading_like(self._encoder.layout)["columns"] is not None
         self.model = built(kind, self._encoder.fields, options=self._options)
 
     @property
     def encoder(self) -> Encoder:
         return self._encoder
+
+    def predict(self, data: Source, **reading: Any) -> np.ndarray:
+        if (inputs := self._request(data, reading)) is None:
+            return super().predict(data, **reading)
+        device = next(self.model.parameters()).device
+        tensors = {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
+        with torch.no_grad():
+            outputs = outputs_of(self.model, tensors["ids"], tensors.get("values"), tensors.get("dense"))
+        return self._target.scores(checked_finite(outputs.cpu().numpy()))
 
     def evaluate(
         self, data: Source, *, weight: str | None = None, group: str | None = None, **reading: Any
@@ -43,11 +53,29 @@ class TrainedCTR(Trained):
         return self._target.metrics(self._outputs(table, labelled=True), truth)
 
     def inputs(self, data: Source, **reading: Any) -> dict[str, np.ndarray]:
+        if (inputs := self._request(data, reading)) is not None:
+            return inputs
         parts = [part._arrays for part in _parts(self._encoder, self._read(data, reading), labelled=False)]
         empty = {name: tensor.numpy() for name, tensor in self._example(0).items()}  # which sets the dtypes
         return {
             name: np.concatenate([array, *(part[name] for part in parts)]) for name, array in empty.items()
         }
+
+    def _warm_up(self) -> None:
+        self._encoder._warm_up()
+
+    def _request(self, data: Source, reading: dict[str, Any]) -> dict[str, np.ndarray] | None:
+        """The inputs of a few rows in memory, or None if they must be read as a file is.
+
+        A server meets unknown values all day, so only the first such request warns.
+        """
+        encoded = None if reading or self._renames_columns else self._encoder._request(data)
+        if encoded is None:
+            return None
+        if encoded.unknown and not self._has_warned:
+            self._has_warned = True
+            _log.warning(unknown_values(encoded.unknown))
+        return encoded._arrays | {"ids": encoded._arrays["ids"].astype(np.int64)}
 
     def _describe(self) -> str:
         return self._encoder._describe(self._data.weight)
