@@ -219,7 +219,7 @@ def test_sparse_under_compile_breaks_the_graph_and_stays_sparse(device, split):
     leaves = case.leaves()
     with kernels_called() as names:
         compiled(*leaves)[0].sum().backward()
-    assert names == KERNELS
+    assert names == KERNELS | ({"sort_rows_"} if device.type == "cpu" else set())
     assert leaves[0].grad.is_sparse
 
 

@@ -51,7 +51,9 @@ def test_fused_and_reference_agree(variant, device):
     model, inputs = variant.scrambled().to(device).train(), variant.inputs(9, device=device)
     with kernels_called() as called:
         fused = logits_and_gradients(model, inputs)
-    assert called == variant.ops | {f"{op}_backward" for op in variant.ops}
+    activation = {"norm_relu_dropout", "norm_relu_dropout_backward"}  # tests/models/test_mlp.py says when
+    lookup = {"field_lookup", "add_rows_"} if device.type == "cpu" else set()
+    assert called - activation == variant.ops | {f"{op}_backward" for op in variant.ops} | lookup
     with kernels_called() as called, fastctr.use_reference():
         plain = logits_and_gradients(model, inputs)
     assert not called
