@@ -76,7 +76,10 @@ def columns_of(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
 def _transposed(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
     if set(map(type, rows)) == {dict} and min(map(len, rows)) == max(map(len, rows)) > 1:
         with suppress(KeyError):  # quicker, if all have the same keys
-            return list(zip(rows[0], zip(*map(itemgetter(*rows[0]), rows), strict=True), strict=True))
+            cells: list[Any] = []
+            for row in map(itemgetter(*rows[0]), rows):
+                cells += row
+            return [(key, cells[n :: len(rows[0])]) for n, key in enumerate(rows[0])]
     return [(key, [row.get(key) for row in rows]) for key in dict.fromkeys(chain.from_iterable(rows))]
 
 

@@ -20,7 +20,7 @@ _PYTHON_NUMBERS = {int, float, NoneType}
 _NUMPY_NUMBERS = {np.dtype(code) for code in "bhilqBHILQd"}  # a float32 stands for its shortest decimal
 _ARROW_NUMBERS = {pa.from_numpy_dtype(kind).id for kind in _NUMPY_NUMBERS}
 _ARROW_TEXTS = {TEXT.id, pa.string().id}
-PLAIN_ARROW_TYPES = _ARROW_NUMBERS | _ARROW_TEXTS
+PLAIN_ARROW_TYPES = _ARROW_NUMBERS | _ARROW_TEXTS | {pa.null().id}
 
 
 class Stack:
@@ -106,7 +106,14 @@ def stacked(header: Header, columns: Sequence[Any]) -> list[Stack]:
 def _form(cells: Any, header: Header) -> tuple[str, Any]:
     """The name of a form that a column can take cheaply, and its cells in that form."""
     kind = type(cells)
-    if kind is np.ndarray and cells.ndim == 1:
+    if (
+        kind is pa.ChunkedArray
+        and len(cells) == 1
+        and cells.type.id in PLAIN_ARROW_TYPES
+        and not header.format_1
+    ):
+        kind, cells = list, cells.to_pylist()  # format 1 writes Python's large floats in another way
+    elif kind is np.ndarray and cells.ndim == 1:
         if cells.dtype in _NUMPY_NUMBERS:
             return "numbers", cells
         if cells.dtype.kind in "OU":
