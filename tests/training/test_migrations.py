@@ -14,6 +14,8 @@ from fastctr.training._commands import run
 from fastctr.training._store.migrations import job_from_format_1
 from fastctr.training._tasks import task_class
 
+from .own_models import OfBlocks
+
 CTR, MORE = Path(__file__).with_name("format_1"), Path(__file__).with_name("format_1_more")
 SMALL = {"embed_dim": 2, "memory_size": 2}
 
@@ -151,3 +153,11 @@ def test_a_folder_of_format_2_keeps_its_scores(rows):
     data = CTR.with_name("format_2") / rows
     expected = pd.read_csv(data.with_suffix("") / "scores.csv")["score"]
     np.testing.assert_allclose(predict(data.with_suffix(""), data), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("warm", None), ("own", OfBlocks)])
+def test_a_folder_of_format_3_keeps_its_scores(name, kind):
+    root = CTR.with_name("format_3")
+    expected = pd.read_csv(root / name / "scores.csv")["score"]
+    for data in (root / "rows.csv", pd.read_csv(root / "rows.csv")):
+        np.testing.assert_allclose(predict(root / name, data, model=kind), expected, rtol=1e-5)
