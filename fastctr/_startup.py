@@ -1,9 +1,11 @@
-"""Lets Ctrl-C and SIGTERM end the `fastctr` command quietly while it imports torch.
+"""While the `fastctr` command imports torch, Ctrl-C and SIGTERM end it quietly, and no garbage is sought.
 
 The package imports this first, since `fastctr.cli` runs only after all of it has loaded. In any other
 program it does nothing.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -21,7 +23,17 @@ def _exit(number: int, frame: object) -> None:
     os._exit(128 + number)
 
 
-if _is_the_command():
+def finish() -> None:
+    """Searching torch's objects for cycles, as they load and again at the exit, would take over a second."""
+    if _IS_THE_COMMAND:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
+
+
+_IS_THE_COMMAND = _is_the_command()
+if _IS_THE_COMMAND:
+    gc.disable()
     for _number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(_number) != signal.SIG_IGN:
             signal.signal(_number, _exit)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from .. import __version__
+from .. import __version__, _startup
 from . import _bench, _evaluate, _export, _predict, _recommend, _train
 from ._signals import run_interruptibly
 
@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     That is 0, 1 for a failed check, 2 for bad input, 130 after Ctrl-C, or 143 after SIGTERM.
     """
+    _startup.finish()
     args = _parser().parse_args(argv)
     try:
         return run_interruptibly(lambda: _COMMANDS[args.command].run(args))

@@ -49,6 +49,13 @@ class Target:
             else math.log(self.mean / (1 - self.mean))
         )
 
+    def constant_loss(self) -> float:
+        """On the training rows: the log loss, or a regression's RMSE."""
+        assert self.mean is not None
+        if self.regression:
+            return self.scale
+        return -self.mean * math.log(self.mean) - (1 - self.mean) * math.log(1 - self.mean)
+
     def wanted_outputs(self, labels: np.ndarray) -> np.ndarray:
         """The labels as the loss takes them. They are centred before they lose digits to float32."""
         return ((labels - self.shift) / self.scale).astype(np.float32)

@@ -34,6 +34,7 @@ from .truth import Truth
 
 _OWN_OPTIMISER = {"optimizer", "learning_rate", "l1", "l2"}  # keys that were not chosen for the recipe's
 _ROWS_PER_VALIDATION = 150_000
+_LEAST_GAIN = 3e-4  # of a constant's loss: on a large file, a validation that gains less is not worth the wait
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,9 @@ class CTRTask(Task):
             # These count in epochs for a user who gives them.
             if not (config.pcrec or config.training.online or {"patience", "plateau_factor"} & given.keys()):
                 validations = min(max(self.num_samples // _ROWS_PER_VALIDATION, 1), 4)
-                chosen |= {"validations": validations, "patience": 3 if validations > 1 else 8}
+                chosen |= {"validations": validations, "patience": 2 if validations > 1 else 8}
+                if validations > 1 and config.training.monitor is None:
+                    chosen["min_delta"] = _LEAST_GAIN * self._target.constant_loss()
             chosen["batch_size"] = min(max(2 ** (self.num_samples // 64).bit_length() // 2, 32), 2048)
         return dataclasses.replace(
             config.training, **{key: x for key, x in chosen.items() if key not in given}
