@@ -34,7 +34,7 @@ from .truth import Truth
 
 _OWN_OPTIMISER = {"optimizer", "learning_rate", "l1", "l2"}  # keys that were not chosen for the recipe's
 _ROWS_PER_VALIDATION = 150_000
-_LEAST_GAIN = 3e-4  # of a constant's loss: on a large file, a validation that gains less is not worth the wait
+_LEAST_GAIN = 3e-4  # of a constant's loss: on a large file, a smaller gain is not worth the wait
 
 
 @dataclass(frozen=True)
