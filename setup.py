@@ -40,7 +40,7 @@ if SANITIZED:
     # In unrolled tiles these checks take five times as long to compile, and ASan sees the access anyway.
     COSTLY = ["-fno-sanitize=pointer-overflow,object-size,null", "-fno-sanitize-address-use-after-scope"]
     OUT_OF_LINE = "--param=asan-instrumentation-with-call-threshold=0"  # halves the compile time
-    KERNEL += [*SANITIZE, *COSTLY, OUT_OF_LINE, "-Og"]
+    KERNEL += [*SANITIZE, *COSTLY, OUT_OF_LINE, "-Og", "-DFASTCTR_SANITIZE"]
 
 OLDEST_NVCC = (12, 6)  # the oldest that torch 2.11 is built with, and what `make cuda12-check` tests
 
@@ -54,7 +54,8 @@ def sources(pattern: str) -> list[str]:
     return sorted(str(path) for path in CSRC.glob(pattern))
 
 
-COMPILED_ONCE = [*sources("module.cpp"), *sources("cpu/common/isa.cpp")]  # not for each instruction set
+# The rest of csrc/cpu is compiled for each instruction set.
+COMPILED_ONCE = [str(CSRC / name) for name in ("module.cpp", "cpu/common/isa.cpp", "cpu/common/routes.cpp")]
 
 
 class Build(cpp_extension.BuildExtension):

@@ -28,14 +28,14 @@ struct FieldAwareInnerForward : FieldAwareInner {
 };
 
 // The lookups b * S + s come sorted by id, so each row of the table's gradient is the sum over one run of
-// them, with no conflict between threads and in one order. The CPU's kernel can also sort them
-// itself, from contiguous ids: `order` and `targets` are then null.
+// them, with no conflict between threads and in one order. The CPU's kernel can also do without,
+// where the gradient's rows are the ids: `order` and `targets` are then null. It writes every row itself.
 struct FieldAwareInnerBackward : FieldAwareInner {
   Input grad;              // [B,P]
   const int64_t* order;    // [B*S]: the lookups, sorted by id and then by position
   const int64_t* targets;  // [B*S]: the row of the gradient for each of `order`; equal where the ids are
   int64_t grad_rows;
-  void* const* grad_columns;  // [F], in host memory, packed like `columns`; optional. Zeroed already.
+  void* const* grad_columns;  // [F], in host memory, packed like `columns`; optional. On CUDA, zeroed.
   int64_t grad_row_stride;
   Output grad_values;  // [B,S], optional
 };

@@ -4,14 +4,15 @@
 // dot products and the write. The backward computes the dot products again.
 #include "api/cross.h"
 
+#include "cpu/common/first_lanes.h"
 #include "cpu/common/gemm.h"
-#include "cpu/common/padded.h"
 #include "cpu/common/partials.h"
+#include "cpu/common/staged.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
-constexpr int64_t kForwardSamples = 6, kBackwardSamples = 24;
+using namespace tuning::cross;
 
 // What the parameters come to, for any sample.
 template <class T>
@@ -25,8 +26,8 @@ struct Layers {
       : count(call.layers),
         wide(round_up(call.features, kLanes<T>)),
         weights(padded_parameter<T>(runtime, call.weights, call.dtype, count, call.features)),
-        prefixes(runtime.scratch<T>((count + 1) * wide + count)),
-        offsets(prefixes + (count + 1) * wide) {
+        prefixes(runtime.scratch<T>((count + 1) * wide)),
+        offsets(runtime.scratch<T>(count)) {
     std::fill_n(prefixes, (count + 1) * wide, T{});
     copy({prefixes + wide, wide}, {call.biases, call.features, call.dtype}, count, call.features);
     for (int64_t l = 0; l < count; ++l) {
@@ -39,55 +40,100 @@ struct Layers {
   T next_gain(T gain, T product, int64_t l) const { return gain * (1 + product) + offsets[l]; }
 };
 
-// A later sample, so that its reads overlap the work on this one.
-void fetch_ahead(const Cross& call, Input tensor, int64_t b) {
-  if (b < call.batch && call.features <= 4096) prefetch(samples(tensor, call.dtype).at(b), 1, call.features);
-}
+// Writes the rows of an output in order. Streamed rows of whole cache lines leave one by one, so that the
+// writes overlap the work on the next. Others wait for the rest of their block.
+template <class T>
+class RowWriter {
+ public:
+  RowWriter(const Workers& workers, Output tensor, const Blocks& shape)
+      : rows_(workers, tensor, shape), length_(shape.columns) {}
+
+  // Sample b of a block is value(n), the vector from element n on.
+  template <class Value>
+  FASTCTR_INLINE void write(Range batch, int64_t b, int64_t worker, const Value& value) const {
+    const int64_t sample = batch.begin + b, length = length_;
+    const Range together = length % kLine<T> == 0 ? Range{sample, sample + 1} : batch;
+    T* row = rows_.open(together, worker)[sample - together.begin];
+    int64_t n = 0;
+    for (; n + kLanes<T> < length; n += kLanes<T>) store(row + n, value(n));
+    FirstLanes<T>(length - n).store(row + n, value(n));
+    if (sample + 1 == together.end) rows_.close(together, worker);
+  }
+
+ private:
+  StagedOutput<T> rows_;
+  int64_t length_;
+};
 
 template <class T>
 void forward(const CrossForward& call, Runtime& runtime) {
   const Layers<T> layers(call, runtime);
-  const int64_t count = layers.count, wide = layers.wide;
-  const Workers workers(runtime, ceil_div(call.batch, kForwardSamples), call.batch * wide * (count + 1));
-  const Padded<T> xs(workers, call.dtype, kForwardSamples, 1, call.features),
-      outs(workers, call.dtype, 1, 1, call.features, call.out, call.batch);
-  const auto products = workers.scratch<T>(kForwardSamples * count);
+  const int64_t count = layers.count, wide = layers.wide, features = call.features;
+  const Blocks shape{call.dtype, call.batch, std::min(call.batch, kForwardSamples), 1, features};
+  const Workers workers(runtime, shape.count(), call.batch * wide * (count + 1));
+  const StagedInput<T> xs(workers, call.x, shape);
+  const RowWriter<T> outs(workers, call.out, shape);
+  const auto products = workers.scratch<T>(shape.most * count);
   workers.split([&](Range blocks, int64_t worker) {
+    Lookahead ahead;
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-      const Range batch = block_of(call.batch, kForwardSamples, block);
-      const View<const T> x = xs.read(call.x, batch, worker);
+      const Range batch = shape.block(block);
+      const View<const T> x = xs.read(batch, worker);
+      ahead.start(shape.block(block + 1));
+      ahead.add(call.x, call.dtype, features);
 
-      dots(batch.size(), count, wide, x.data, x.stride, layers.weights, wide, products[worker], count);
+      dots(batch.size(), count, features, x.data, x.stride, layers.weights, wide, products[worker], count);
       for (int64_t b = 0; b < batch.size(); ++b) {
-        const Range one{batch.begin + b, batch.begin + b + 1};
-        fetch_ahead(call, call.x, batch.end + b);
+        ahead.advance(1);
         T gain = 1;
         for (int64_t l = 0; l < count; ++l) gain = layers.next_gain(gain, products[worker][b * count + l], l);
-        for_vectors<T>(
-            1, wide, 0,
-            [to = outs.open(call.out, one, worker).data, from = x[b], bias = layers.prefixes + count * wide,
-             gain](int64_t n) { store(to + n, gain * load(from + n) + load(bias + n)); });
-        outs.close(call.out, one, worker);
+        outs.write(batch, b, worker, [from = x[b], bias = layers.prefixes + count * wide, gain](int64_t n) {
+          return gain * load(from + n) + load(bias + n);
+        });
       }
     }
   });
 }
 
-// grad_x = gain grad + the sum over l of factors[l] weights[l], up to four layers a pass.
-template <class T>
-void combine(T* grad_x, T gain, const T* grad, const T* factors, const Layers<T>& layers) {
-  for (int64_t first = 0; first < layers.count; first += 4, gain = 1, grad = grad_x) {
-    with_count<4>(layers.count - first,
-                  [=, wide = layers.wide, w = layers.weights + first * layers.wide]<int Count>() {
-                    T factor[Count];
-                    unroll<Count>([&](int l) FASTCTR_LAMBDA { factor[l] = factors[first + l]; });
-                    for (int64_t n = 0; n < wide; n += kLanes<T>) {
-                      Vec<T> sum = gain * load(grad + n);
-                      unroll<Count>([&](int l) FASTCTR_LAMBDA { sum += factor[l] * load(w + l * wide + n); });
-                      store(grad_x + n, sum);
-                    }
-                  });
+// grad_x = gain grad + the sum over l of factors[l] weights[l], up to four layers a pass. All but the last
+// pass go into `spare`, and the last to write(value).
+template <class T, class Write>
+void combine(T gain, const T* grad, const T* factors, const Layers<T>& layers, T* spare, const Write& write) {
+  const int64_t wide = layers.wide;
+  for (int64_t first = 0; first < layers.count; first += 4) {
+    with_count<4>(layers.count - first, [=, w = layers.weights + first * wide]<int Count>() {
+      T factor[Count];
+      unroll<Count>([&](int l) FASTCTR_LAMBDA { factor[l] = factors[first + l]; });
+      const auto value = [&](int64_t n) FASTCTR_LAMBDA {
+        Vec<T> sum = gain * load(grad + n);
+        unroll<Count>([&](int l) FASTCTR_LAMBDA { sum += factor[l] * load(w + l * wide + n); });
+        return sum;
+      };
+      if (first + Count == layers.count) return write(value);
+      for (int64_t n = 0; n < wide; n += kLanes<T>) store(spare + n, value(n));
+    });
+    gain = 1;
+    grad = spare;
   }
+}
+
+// Back through the layers' scalars, for one sample. Its dot products give way to their gradients, and those
+// of the offsets are added to. `gains` is room for the gain before each layer. Returns the gain after the
+// last.
+template <class T>
+T through_gains(const Layers<T>& layers, T grad_gain, T* products, T* grad_offsets, T* gains) {
+  T gain = 1;
+  for (int64_t l = 0; l < layers.count; ++l) {
+    gains[l] = gain;
+    gain = layers.next_gain(gain, products[l], l);
+  }
+  for (int64_t l = layers.count - 1; l >= 0; --l) {
+    const T product = products[l];
+    grad_offsets[l] += grad_gain;
+    products[l] = grad_gain * gains[l];
+    grad_gain *= 1 + product;
+  }
+  return gain;
 }
 
 // A partial sum has L rows for the weights, a row for the sum of grad, and then the gradients of the offsets.
@@ -95,58 +141,56 @@ template <class T>
 void backward(const CrossBackward& call, Runtime& runtime) {
   const Layers<T> layers(call, runtime);
   const int64_t count = layers.count, wide = layers.wide, offsets_wide = round_up(count, kLanes<T>);
+  const int64_t features = call.features;
   const int64_t size = call.grad_weights || call.grad_biases ? (count + 1) * wide + offsets_wide : 0;
-  const Partials<T> partials(runtime, size, ceil_div(call.batch, kBackwardSamples), Budget::whole_parts);
+  const Blocks shape{call.dtype, call.batch, std::min(call.batch, kBackwardSamples), 1, features};
+  const Partials<T> partials(runtime, size, shape.count(), Budget::whole_parts);
   const Workers workers(runtime, partials.parts(), 3 * call.batch * wide * (count + 1));
-  const auto stage = [&] { return Padded<T>(workers, call.dtype, kBackwardSamples, 1, call.features); };
-  const Padded<T> xs = stage(), grads = stage(),
-                  grad_xs(workers, call.dtype, 1, 1, call.features, call.grad_x, call.batch);
-  const auto smalls = workers.scratch<T>(kBackwardSamples * count + count + offsets_wide);
-  const auto runs = workers.scratch<T>(size);
-  T ones[kBackwardSamples];
-  std::fill_n(ones, kBackwardSamples, T{1});
+  const StagedInput<T> xs(workers, call.x, shape), grads(workers, call.grad, shape);
+  const auto all_products = workers.scratch<T>(shape.most * count), gains = workers.scratch<T>(count);
+  const auto all_grad_offsets = workers.scratch<T>(offsets_wide), runs = workers.scratch<T>(size);
+  const RowWriter<T> grad_xs(workers, call.grad_x, shape);
+  const auto spares = workers.scratch<T>(count > 4 ? wide : 0);
+  const T one = 1;
 
-  workers.split([&](Range parts, int64_t worker) {
-    // A sample's dot products, and then in their place their gradients.
-    T *products = smalls[worker], *gains = products + kBackwardSamples * count, *grad_offsets = gains + count;
-    for (int64_t part = parts.begin; part < parts.end; ++part) {
-      const Range blocks = partials.blocks(part);
-      std::fill_n(partials[part], size, T{});
-      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-        // The first run of blocks adds to the part's sum, and each later one to a sum of its own.
-        const int64_t done = block - blocks.begin;
-        T* partial = done < kSumRun ? partials[part] : runs[worker];
-        if (done >= kSumRun && done % kSumRun == 0) std::fill_n(partial, size, T{});
-        const Range batch = block_of(call.batch, kBackwardSamples, block);
-        const View<const T> x = xs.read(call.x, batch, worker), grad = grads.read(call.grad, batch, worker);
+  workers.deal_ahead([&](Workers::Hand hand, int64_t worker) {
+    T *products = all_products[worker], *grad_offsets = all_grad_offsets[worker];
+    Lookahead ahead;
+    partials.for_blocks(hand, [&](const auto& step) {
+      const int64_t part = step.part, block = step.block;
+      // The first run of blocks adds to the part's sum, and each later one to a sum of its own.
+      const Range blocks = partials.blocks(part), batch = shape.block(block);
+      const int64_t done = block - blocks.begin;
+      T* partial = done < kSumRun ? partials[part] : runs[worker];
+      if (done % kSumRun == 0) std::fill_n(partial, size, T{});
+      const View<const T> x = xs.read(batch, worker), grad = grads.read(batch, worker);
+      ahead.start(shape.block(step.next));
+      ahead.add(call.x, call.dtype, features);
+      ahead.add(call.grad, call.dtype, features);
 
-        dots(batch.size(), count, wide, x.data, x.stride, layers.weights, wide, products, count);
-        std::fill_n(grad_offsets, offsets_wide, T{});
-        for (int64_t b = 0; b < batch.size(); ++b) {
-          fetch_ahead(call, call.x, batch.end + b);
-          T *product = products + b * count, gain = 1, grad_gain = dot(wide, x[b], grad[b]);
-          for (int64_t l = 0; l < count; ++l) gain = layers.next_gain(gains[l] = gain, product[l], l);
-          for (int64_t l = count - 1; l >= 0; --l) {
-            grad_offsets[l] += grad_gain;
-            grad_gain *= 1 + std::exchange(product[l], grad_gain * gains[l]);
-          }
-          if (!call.grad_x) continue;
-          const Range one{batch.begin + b, batch.begin + b + 1};
-          combine(grad_xs.open(call.grad_x, one, worker).data, gain, grad[b], product, layers);
-          fetch_ahead(call, call.grad, one.end + 1);
-          grad_xs.close(call.grad_x, one, worker);
-        }
-        if (call.grad_weights)
-          gemm(count, wide, batch.size(), transposed<T>(products, count), x.data, x.stride, partial, wide,
-               true);
-        if (call.grad_biases)
-          gemm<T>(1, wide, batch.size(), {ones, 0}, grad.data, grad.stride, partial + count * wide, wide,
-                  true);
-        if (size) add_to(partial + (count + 1) * wide, grad_offsets, offsets_wide);
-        if (done >= kSumRun && (block + 1 == blocks.end || (done + 1) % kSumRun == 0))
-          add_to(partials[part], partial, size);
+      dots(batch.size(), count, features, x.data, x.stride, layers.weights, wide, products, count);
+      std::fill_n(grad_offsets, offsets_wide, T{});
+      for (int64_t b = 0; b < batch.size(); ++b) {
+        ahead.advance(wide / kLanes<T> * (count + 2));
+        T* factors = products + b * count;
+        const T gain =
+            through_gains(layers, dot(features, x[b], grad[b]), factors, grad_offsets, gains[worker]);
+        if (!call.grad_x) continue;
+        combine(gain, grad[b], factors, layers, spares[worker],
+                [&](const auto& value) FASTCTR_LAMBDA { grad_xs.write(batch, b, worker, value); });
       }
-    }
+      if (call.grad_weights) {
+        gemm(count, wide, batch.size(), transposed<T>(products, count), x.data, x.stride, partial, wide,
+             {.add = true, .ahead = &ahead});
+      }
+      if (call.grad_biases) {
+        gemm<T>(1, wide, batch.size(), {&one, 0, 0}, grad.data, grad.stride, partial + count * wide, wide,
+                {.add = true, .ahead = &ahead});
+      }
+      if (size) add_to(partial + (count + 1) * wide, grad_offsets, offsets_wide);
+      if (done >= kSumRun && (block + 1 == blocks.end || (done + 1) % kSumRun == 0))
+        add_to(partials[part], partial, size);
+    });
   });
   if (!size) return;
 

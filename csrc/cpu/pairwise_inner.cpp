@@ -1,15 +1,19 @@
 // out = the upper triangle of x x^T, and grad_x = (G + G^T) x with G the triangle's gradient.
 //
-// Threads split the batch. For a small D, a panel of samples is transposed into the lanes
-// (cpu/common/products.h). For a large D, or too few samples, the lanes lie along D within a sample, with
-// `dots` forward and `gemm` backward.
+// Threads split the batch. What lies in the lanes depends on the route:
+//
+//   across   samples, for a small D: see cpu/common/products.h
+//   dots     D, in the forward: a dot product for each pair
+//   within   D, in the backward: one product with the square G + G^T
 #include "api/pairwise_inner.h"
 
-#include "cpu/common/padded.h"
 #include "cpu/common/products.h"
+#include "cpu/common/staged.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
+
+using namespace tuning::inner;
 
 Pairs pairs_of(const PairwiseInner& call) {
   return {call.fields, call.fields, call.diagonal ? Pairs::upper : Pairs::strictly_upper};
@@ -17,93 +21,101 @@ Pairs pairs_of(const PairwiseInner& call) {
 
 int64_t work_of(const PairwiseInner& call) { return call.batch * call.fields * call.fields * call.dim; }
 
-// The fields are limited so that a panel's products stay in L2, and its sums short.
-template <class T>
-bool across_samples(const PairwiseInner& call, int64_t dim_limit) {
-  return call.dim < dim_limit && call.batch >= kLanes<T> && call.fields <= 128;
-}
+// x and the triangle, in blocks of up to `most` samples.
+struct Shapes {
+  Blocks x, triangle;
 
-// The same share of some samples as `part` is of `whole`. Fetched between the products, what the transposes
-// will need arrives while the processor is busy.
-void fetch_share(Source tensor, Range batch, int64_t length, Range part, int64_t whole) {
-  const int64_t begin = batch.size() * part.begin / whole, end = batch.size() * part.end / whole;
-  prefetch(tensor.at(batch.begin + begin), end - begin, length);
-}
+  Shapes(const PairwiseInner& call, int64_t most)
+      : x{call.dtype, call.batch, std::clamp<int64_t>(most, 1, call.batch), call.fields, call.dim},
+        triangle{call.dtype, call.batch, x.most, 1, pairs_of(call).count()} {}
+};
 
 template <class T>
 void forward_across(const PairwiseInnerForward& call, Runtime& runtime) {
+  constexpr int N = kLanes<T>;
   const Pairs pairs = pairs_of(call);
-  const int64_t size = call.fields * call.dim;
-  const LaneLayout layout{call.dim, call.dim * kPanel<T>, kPanel<T>};
-  const Workers workers(runtime, ceil_div(call.batch, kPanel<T>), work_of(call));
-  const auto xs = workers.scratch<T>(size * kPanel<T>), zs = workers.scratch<T>(pairs.count() * kPanel<T>);
-  workers.split([&](Range panels, int64_t worker) {
+  const Shapes shapes(call, N);
+  const LaneLayout layout{call.dim, call.dim * N, N};
+  const Workers workers(runtime, shapes.x.count(), work_of(call));
+  const auto xs = workers.scratch<T>(shapes.x.length() * N), zs = workers.scratch<T>(pairs.count() * N);
+  const StagedOutput<T> outs(workers, call.out, shapes.triangle);
+  workers.split([&](Range blocks, int64_t worker) {
     T *x = xs[worker], *z = zs[worker];
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      const Range batch = block_of(call.batch, kPanel<T>, panel);
-      to_lanes(x, samples(call.x, call.dtype), batch, size);
-      const Range next = block_of(call.batch, kPanel<T>, std::min(panel + 1, panels.end - 1));
-      for (int64_t strip = 0; strip < ceil_div(call.fields, 3); ++strip) {
-        const Range rows = block_of(call.fields, 3, strip), terms = pairs.terms(rows);
-        fetch_share(samples(call.out, call.dtype), batch, pairs.count(), terms, pairs.count());
-        fetch_share(samples(call.x, call.dtype), next, size, terms, pairs.count());
-        form_products(pairs, rows, layout, x, x, z + terms.begin * kPanel<T>, kPanel<T>);
+    Lookahead ahead;
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const Range batch = shapes.x.block(block);
+      ahead.start(shapes.x.block(block + 1));
+      ahead.add(call.x, call.dtype, shapes.x.length());
+      to_lanes(x, samples(call.x, call.dtype), batch, shapes.x.length());
+      for (int64_t band = 0; band < ceil_div(call.fields, kDotRows); ++band) {
+        const Range rows = block_of(call.fields, kDotRows, band), terms = pairs.terms(rows);
+        ahead.advance(terms.size());
+        form_products(pairs, rows, layout, x, x, z + terms.begin * N, N, N);
       }
-      from_lanes(samples(call.out, call.dtype), z, batch, pairs.count());
+      const View<T> out = outs.open(batch, worker);
+      transpose({out.data, out.stride}, {z, N}, pairs.count(), batch.size());
+      outs.close(batch, worker);
     }
   });
 }
 
 template <class T>
 void backward_across(const PairwiseInnerBackward& call, Runtime& runtime) {
+  constexpr int N = kLanes<T>;
   const Pairs pairs = pairs_of(call);
-  const int64_t size = call.fields * call.dim;
-  const LaneLayout layout{call.dim, call.dim * kPanel<T>, kPanel<T>};
-  const Workers workers(runtime, ceil_div(call.batch, kPanel<T>), work_of(call));
-  const auto xs = workers.scratch<T>(2 * size * kPanel<T>),
-             dzs = workers.scratch<T>(pairs.count() * kPanel<T>);
-  workers.split([&](Range panels, int64_t worker) {
-    T *x = xs[worker], *dx = x + size * kPanel<T>, *dz = dzs[worker];
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      const Range batch = block_of(call.batch, kPanel<T>, panel);
+  const Shapes shapes(call, N);
+  const int64_t size = shapes.x.length();
+  const LaneLayout layout{call.dim, call.dim * N, N};
+  const Workers workers(runtime, shapes.x.count(), work_of(call));
+  const auto xs = workers.scratch<T>(size * N), dxs = workers.scratch<T>(size * N);
+  const auto dzs = workers.scratch<T>(pairs.count() * N);
+  const StagedOutput<T> grad_xs(workers, call.grad_x, shapes.x);
+  workers.split([&](Range blocks, int64_t worker) {
+    T *x = xs[worker], *dx = dxs[worker], *dz = dzs[worker];
+    Lookahead ahead;
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const Range batch = shapes.x.block(block);
+      ahead.start(shapes.x.block(block + 1));
+      ahead.add(call.x, call.dtype, size);
+      ahead.add(call.grad, call.dtype, pairs.count());
       to_lanes(x, samples(call.x, call.dtype), batch, size);
       to_lanes(dz, samples(call.grad, call.dtype), batch, pairs.count());
-      std::fill_n(dx, size * kPanel<T>, T{});
-      const Range next = block_of(call.batch, kPanel<T>, std::min(panel + 1, panels.end - 1));
-      for (int64_t d = 0; d < call.dim; d += 2) {
-        const Range depth = block_of(call.dim, 2, d / 2);
-        const int64_t at = d * kPanel<T>;
-        fetch_share(samples(call.grad_x, call.dtype), batch, size, depth, call.dim);
-        fetch_share(samples(call.x, call.dtype), next, size, depth, call.dim);
-        fetch_share(samples(call.grad, call.dtype), next, pairs.count(), depth, call.dim);
-        unform_products(pairs, {0, call.fields}, {depth.size(), layout.row_stride, kPanel<T>}, x + at, x + at,
-                        dz, dx + at, dx + at);
-      }
-      from_lanes(samples(call.grad_x, call.dtype), dx, batch, size);
+      std::fill_n(dx, size * N, T{});
+      unform_products(pairs, {0, call.fields}, layout, x, x, dz, N, N, dx, dx, &ahead);
+      const View<T> grad_x = grad_xs.open(batch, worker);
+      transpose({grad_x.data, grad_x.stride}, {dx, N}, size, batch.size());
+      grad_xs.close(batch, worker);
     }
   });
 }
 
 template <class T>
-void forward_within(const PairwiseInnerForward& call, Runtime& runtime) {
+void forward_dots(const PairwiseInnerForward& call, Runtime& runtime) {
+  constexpr int N = kLanes<T>;
   const Pairs pairs = pairs_of(call);
   const int64_t fields = call.fields, dim = call.dim;
+  const Shapes shapes(call, 1);
   const Workers workers(runtime, call.batch, work_of(call));
   const auto spares = workers.scratch<T>(spare_for<T>(call.dtype, fields * dim));
-  const auto strips = workers.scratch<T>(kDotRows * fields);
+  const auto bands = workers.scratch<T>(kDotRows * fields + N),
+             triangles = workers.scratch<T>(pairs.count() + N);
   workers.split([&](Range batch, int64_t worker) {
-    T* strip = strips[worker];
+    T *band = bands[worker], *triangle = triangles[worker];
+    Lookahead ahead;
     for (int64_t b = batch.begin; b < batch.end; ++b) {
+      ahead.start(shapes.x.block(b + 1));
+      ahead.add(call.x, call.dtype, fields * dim);
       const T* x = as_real(samples(call.x, call.dtype).at(b), fields * dim, spares[worker]);
-      const Target out = samples(call.out, call.dtype).at(b);
       for (int64_t i = 0; pairs.first(i) < fields; i += kDotRows) {
-        const int64_t rows = std::min<int64_t>(kDotRows, fields - pairs.first(i)), j = pairs.first(i);
-        if (b + 1 < batch.end) prefetch(samples(call.x, call.dtype).at(b + 1, i * dim), 1, rows * dim);
-        dots(rows, fields - j, dim, x + i * dim, dim, x + j * dim, dim, strip + j, fields);
+        const int64_t j = pairs.first(i), length = fields - j, rows = std::min<int64_t>(kDotRows, length);
+        ahead.advance(length);
+        dots(rows, length, dim, x + i * dim, dim, x + j * dim, dim, band, fields);
         for (int64_t r = 0; r < rows; ++r) {
-          copy(out.at(0, pairs.start(i + r)), {strip + r * fields + j + r, 0}, 1, fields - j - r);
+          for (int64_t n = 0; n < length - r; n += N)
+            store(triangle + pairs.start(i + r) + n, load(band + r * fields + r + n));
         }
       }
+      write_block(call.out, shapes.triangle, {b, b + 1}, triangle);
     }
   });
 }
@@ -111,45 +123,68 @@ void forward_within(const PairwiseInnerForward& call, Runtime& runtime) {
 template <class T>
 void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
   const Pairs pairs = pairs_of(call);
-  const int64_t fields = call.fields, dim = call.dim, wide = round_up(dim, kLanes<T>);
-  const int64_t ld = round_up(fields + kLanes<T>, 4), square_size = round_up(fields, 4) * ld;
-  const int64_t packed_size = pairs.count() + kLanes<T>;
-  const Workers workers(runtime, call.batch, work_of(call));
-  const auto squares = workers.scratch<T>(square_size), packeds = workers.scratch<T>(packed_size);
-  const Padded<T> xs(workers, call.dtype, 1, fields, dim),
-      grad_xs(workers, call.dtype, 1, fields, dim, call.grad_x, call.batch);
-  workers.split([&](Range batch, int64_t worker) {
-    T *square = squares[worker], *packed = packeds[worker];
-    std::fill_n(square, square_size, T{});
-    std::fill_n(packed + pairs.count(), kLanes<T>, T{});
-    for (int64_t b = batch.begin; b < batch.end; ++b) {
-      const Range one{b, b + 1};
-      copy({packed, 0}, samples(call.grad, call.dtype).at(b), 1, pairs.count());
-      if (b + 1 < batch.end) prefetch(samples(call.grad, call.dtype).at(b + 1), 1, pairs.count());
-      symmetrise<T>(pairs, packed, square, ld, /*diagonal_factor=*/2);
-      const T* x = xs.read(call.x, one, worker).data;
-      T* grad_x = grad_xs.open(call.grad_x, one, worker).data;
-      // A panel at a time, each with a share of the next sample's reads.
-      for (int64_t panel = 0, panels = ceil_div(wide, kPanel<T>); panel < panels; ++panel) {
-        const Range columns = block_of(wide, kPanel<T>, panel), ahead = share(fields * dim, panels, panel);
-        if (b + 1 < batch.end) prefetch(samples(call.x, call.dtype).at(b + 1, ahead.begin), 1, ahead.size());
-        gemm<T>(fields, columns.size(), fields, {square, ld}, x + columns.begin, wide, grad_x + columns.begin,
-                wide);
-      }
-      grad_xs.close(call.grad_x, one, worker);
+  const int64_t fields = call.fields, dim = call.dim;
+  const int64_t ld = round_up(fields + std::max(kLanes<T>, 4), 4), square_size = round_up(fields, 4) * ld;
+  const Shapes shapes(call, kBlockElements / (square_size + 2 * fields * dim));
+  const int64_t most = shapes.x.most;
+  const Workers workers(runtime, shapes.x.count(), work_of(call));
+  const auto squares = workers.scratch<T>(most * square_size);
+  const auto triangles = workers.scratch<T>(most * pairs.count() + kLanes<T>);
+  const StagedInput<T> xs(workers, call.x, shapes.x);
+  const StagedOutput<T> grad_xs(workers, call.grad_x, shapes.x);
+  workers.split([&](Range blocks, int64_t worker) {
+    T *square = squares[worker], *triangle = triangles[worker];
+    std::fill_n(square, most * square_size, T{});
+    std::fill_n(triangle, most * pairs.count() + kLanes<T>, T{});
+    Lookahead ahead;
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const Range batch = shapes.x.block(block);
+      ahead.start(shapes.x.block(block + 1));
+      ahead.add(call.grad, call.dtype, pairs.count());
+      ahead.add(call.x, call.dtype, fields * dim);
+      copy({triangle, pairs.count()}, samples(call.grad, call.dtype).at(batch.begin), batch.size(),
+           pairs.count());
+      for (int64_t b = 0; b < batch.size(); ++b)
+        symmetrise<T>(pairs, triangle + b * pairs.count(), square + b * square_size, ld,
+                      /*diagonal_factor=*/2);
+      const View<const T> x = xs.read(batch, worker);
+      const View<T> grad_x = grad_xs.open(batch, worker);
+      gemm<T>(fields, dim, fields, transposed<T>(square, ld), x.data, dim, grad_x.data, dim,
+              {.repeat = {batch.size(), square_size, x.stride, grad_x.stride}, .ahead = &ahead});
+      grad_xs.close(batch, worker);
     }
   });
 }
 
 template <class T>
+bool goes_across(const PairwiseInner& call, int64_t most_dim) {
+  return call.batch >= kLeastAcrossSamples<T> && call.dim <= most_dim && call.fields <= kMostAcrossFields;
+}
+
+template <class T>
+Route route_of(const PairwiseInnerForward& call) {
+  return goes_across<T>(call, kMostForwardAcrossDim) ? Route::pairwise_inner_forward_across
+                                                     : Route::pairwise_inner_forward_dots;
+}
+
+template <class T>
+Route route_of(const PairwiseInnerBackward& call) {
+  return goes_across<T>(call, kMostBackwardAcrossDim) ? Route::pairwise_inner_backward_across
+                                                      : Route::pairwise_inner_backward_within;
+}
+
+template <class T>
 void forward(const PairwiseInnerForward& call, Runtime& runtime) {
-  across_samples<T>(call, 4 * kLanes<T> + 1) ? forward_across<T>(call, runtime)
-                                             : forward_within<T>(call, runtime);
+  if (take(route_of<T>(call)) == Route::pairwise_inner_forward_across)
+    return forward_across<T>(call, runtime);
+  forward_dots<T>(call, runtime);
 }
 
 template <class T>
 void backward(const PairwiseInnerBackward& call, Runtime& runtime) {
-  across_samples<T>(call, kPanel<T>) ? backward_across<T>(call, runtime) : backward_within<T>(call, runtime);
+  if (take(route_of<T>(call)) == Route::pairwise_inner_backward_across)
+    return backward_across<T>(call, runtime);
+  backward_within<T>(call, runtime);
 }
 
 }  // namespace

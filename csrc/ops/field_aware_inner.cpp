@@ -89,8 +89,7 @@ Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const T
   const Lookup lookup(op, tables, packed, ids, values, pairs, slots);
   FieldAwareInnerBackward call{lookup.call, op.input("grad", grad, "BP")};
   op.set('N', op['B'] * op['S']);
-  const bool kernel_sorts = kOnHost && call.ids.stride == op['S'];
-  const Tensors sorted = sparse || kernel_sorts ? saved : sort_indices(op, ids);
+  const Tensors sorted = sparse || kOnHost ? saved : sort_indices(op, ids);
   if (!sorted.empty()) {
     call.order = static_cast<const int64_t*>(op.parameter("saved", sorted[0], "N", Op::indices));
     call.targets = static_cast<const int64_t*>(op.parameter("saved", sorted[1], "N", Op::indices));
@@ -100,12 +99,12 @@ Tensors backward(const Tensor& grad, const Tensors& tables, bool packed, const T
   // The kernel fills all the columns or none, so a frozen table in a list of trained ones gets a temporary.
   std::vector<void*> columns;
   Tensors unwanted;
+  const Op::Fill fill = kOnHost ? Op::unfilled : Op::zeroed;
   if (std::count(wanted.begin(), wanted.begin() + tables.size(), true)) {
-    if (packed) columns = unpack(op, op.output("RFD", Op::zeroed).data);
+    if (packed) columns = unpack(op, op.output("RFD", fill).data);
     for (size_t j = 0; !packed && j < tables.size(); ++j) {
       columns.push_back(
-          (wanted[j] ? op.output("RD", Op::zeroed) : data_of(unwanted.emplace_back(op.temporary("RD"))))
-              .data);
+          (wanted[j] ? op.output("RD", fill) : data_of(unwanted.emplace_back(op.temporary("RD")))).data);
     }
     call.grad_columns = columns.data();
     call.grad_row_stride = packed ? op['F'] * op['D'] : op['D'];

@@ -9,11 +9,7 @@
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
-constexpr int64_t kMostColumns = 128, kMostLines = 512, kMostParts = 16;
-constexpr int64_t kMostInPlace =
-    16;  // columns; with more, a copy whose rows share no cache sets repays itself
-constexpr int64_t kSlabElements = 2048;  // of z, unless that makes its rows short
-constexpr int64_t kLeastMaps = 12;       // of W at a time
+using namespace tuning::cin;
 
 // [B,rows,D] as lines, `ld` apart and padded with zeros.
 template <class T>
@@ -63,11 +59,6 @@ int64_t span_of(const CinLayerBackward& call) { return call.pools_first() ? 1 : 
 
 }  // namespace
 
-bool has_few_columns(const CinLayerBackward& call) {
-  return call.batch * span_of(call) <= kMostColumns && call.batch * call.dim <= kMostLines &&
-         call.out_maps <= kLeastMaps * kSumBlock;
-}
-
 template <class T>
 void backward_few(const CinLayerBackward& call, Runtime& runtime) {
   constexpr int N = kLanes<T>;
@@ -91,14 +82,14 @@ void backward_few(const CinLayerBackward& call, Runtime& runtime) {
   zero(du + call.in_maps, ldu, lines, ldu - call.in_maps);
 
   // A slab of whole vectors can be read and written where it is.
-  const int64_t slab_terms = std::max(kSlabElements / columns, kSumBlock),
+  const int64_t slab_terms = std::max(kFewSlabElements / columns, kSumBlock),
                 unit = N / std::gcd<int64_t>(fields, N);
   const int64_t slab_rows = round_up(std::clamp<int64_t>(slab_terms / fields, 1, kSumBlock), unit);
   const int64_t most_rows = std::min(slab_rows, call.in_maps), slabs = ceil_div(call.in_maps, slab_rows);
   const int64_t ld = padded_ld<T>(most_rows * fields + N);
-  const int64_t chunk = std::min<int64_t>(round_up(2 * columns, kLeastMaps), 8 * kLeastMaps);
+  const int64_t chunk = std::min<int64_t>(round_up(2 * columns, kLeastChunkMaps), kMostChunkMaps);
   const Partials<T> dxs(runtime, inputs ? lines * ldx : 0, slabs, Budget::whole_parts,
-                        ceil_div(slabs, kMostParts));
+                        ceil_div(slabs, kFewParts));
   const Workers workers(runtime, dxs.parts(), 2 * (columns + 2) * maps * call.in_maps * fields);
   const auto zs = workers.scratch<T>(columns * ld), dzs = workers.scratch<T>(columns * ld);
   const auto blocks = workers.scratch<T>(std::min(chunk, maps) * ld);
@@ -109,7 +100,7 @@ void backward_few(const CinLayerBackward& call, Runtime& runtime) {
     for (int64_t first = dxs.blocks(part).begin, slab = first; slab < dxs.blocks(part).end; ++slab) {
       const Range rows = block_of(call.in_maps, slab_rows, slab);
       const int64_t terms = rows.size() * fields, wide = round_up(terms, N);
-      const bool in_place = call.dtype == kDType<T> && terms == wide && columns <= kMostInPlace;
+      const bool in_place = call.dtype == kDType<T> && terms == wide && columns <= kMostColumnsInPlace;
       const auto slab_of = [&](auto* weight, int64_t h) {
         return MatrixOf(weight, call.in_maps * fields, call.dtype).at(h, rows.begin * fields);
       };
@@ -135,7 +126,8 @@ void backward_few(const CinLayerBackward& call, Runtime& runtime) {
         const int64_t count = std::min(chunk, maps - h);
         const Source stored = slab_of(call.weight, h), w = in_place ? stored : Source{block, ld};
         if (!in_place) copy({block, ld}, stored, count, terms);
-        gemm<T>(columns, wide, count, {dy + h, ldy}, static_cast<const T*>(w.data), w.ld, dz, ld, h > 0);
+        gemm<T>(columns, wide, count, {dy + h, ldy}, static_cast<const T*>(w.data), w.ld, dz, ld,
+                {.add = h > 0});
       }
       zero(dz + terms, ld, columns, N);
       for (int64_t n = 0; n < columns; ++n) {
@@ -143,7 +135,7 @@ void backward_few(const CinLayerBackward& call, Runtime& runtime) {
         dots(depth, rows.size(), fields, x + n * depth * ldx, ldx, dz + n * ld, fields, du + at, ldu);
         // A row's last vector runs on into the next row of dz, and only fills the padding of dx.
         gemm<T>(depth, ldx, rows.size(), {u + at, ldu}, dz + n * ld, fields, dxs[part] + n * depth * ldx, ldx,
-                slab > first);
+                {.add = slab > first});
       }
     }
   });

@@ -5,7 +5,7 @@
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
-constexpr int64_t kBlockColumns = 128;
+using namespace tuning::cin;
 
 // Turns the sums y of a block, for some of the maps, into the layer's outputs.
 template <class T>
@@ -31,7 +31,7 @@ class Epilogue {
  private:
   const CinLayerForward& call_;
   const CinPlan<T>& plan_;
-  PerWorker<T> spares_;
+  Arrays<T> spares_;
   const T* bias_;
 };
 
@@ -40,29 +40,35 @@ void forward_blocks(const CinLayerForward& call, const CinPlan<T>& plan, Runtime
   const Pairs& pairs = plan.pairs;
   const Source stored = plan.weight(runtime);
   const T* weight = real_parameter<T>(runtime, stored.data, stored.dtype, call.out_maps * pairs.count());
+  const int64_t slab = plan.layout.depth > 1 ? kDeepSlab : kForwardSlab;
   const int64_t spare_threads = Workers::worthwhile(runtime, plan.work()) / plan.blocks();
-  const int64_t groups = std::clamp<int64_t>(spare_threads, 1, ceil_div(call.out_maps, 24));
+  const int64_t groups = std::clamp<int64_t>(spare_threads, 1, ceil_div(call.out_maps, kLeastGroupMaps));
   const Workers workers(runtime, plan.blocks() * groups, plan.work());
   const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
   const auto ys = workers.scratch<T>(ceil_div(call.out_maps, groups) * plan.ld);
-  const auto zs = workers.scratch<T>(std::max(kSumBlock, call.fields) * kPanel<T>);
+  const auto zs = workers.scratch<T>(std::max(slab, call.fields) * kStrip<T>);
   const Epilogue<T> finish(call, plan, runtime, workers);
 
-  workers.deal([&](int64_t task, int64_t worker) {
-    const Range batch = plan.batch(task / groups), maps = share(call.out_maps, groups, task % groups);
-    T *x = xs[worker], *y = ys[worker], *z = zs[worker];
-    const T* hidden = plan.load_inputs(hiddens[worker], x, {0, pairs.rows}, batch);
-    for (int64_t k = 0; k < pairs.rows;) {
-      const Range rows = pairs.slab(k, pairs.rows, kSumBlock), terms = pairs.terms(rows);
-      const T* w = weight + maps.begin * pairs.count() + terms.begin;
-      for (int64_t n = 0; n < plan.columns(batch); n += kPanel<T>) {
-        form_products(pairs, rows, plan.layout, hidden + n, x + n, z, kPanel<T>);
-        gemm<T>(maps.size(), kPanel<T>, terms.size(), {w, pairs.count()}, z, kPanel<T>, y + n, plan.ld,
-                k > 0);
+  workers.deal_ahead([&](Workers::Hand hand, int64_t worker) {
+    for (Lookahead ahead; hand; hand.advance()) {
+      const Range batch = plan.batch(hand.task / groups),
+                  maps = share(call.out_maps, groups, hand.task % groups);
+      plan.expect(ahead, hand.next / groups);
+      ahead.add_samples(call.maps, call.dtype, call.out_maps * call.dim, batch);
+      T *x = xs[worker], *y = ys[worker], *z = zs[worker];
+      const T* hidden = plan.load_inputs(hiddens[worker], x, {0, pairs.rows}, batch);
+      for (int64_t k = 0; k < pairs.rows;) {
+        const Range rows = pairs.slab(k, pairs.rows, slab), terms = pairs.terms(rows);
+        const T* w = weight + maps.begin * pairs.count() + terms.begin;
+        plan.for_strips(batch, [&](int64_t n, int64_t columns) {
+          form_products(pairs, rows, plan.layout, hidden + n, x + n, z, kStrip<T>, columns);
+          gemm<T>(maps.size(), columns, terms.size(), {w, pairs.count()}, z, kStrip<T>, y + n, plan.ld,
+                  {.add = k > 0, .ahead = &ahead});
+        });
+        k = rows.end;
       }
-      k = rows.end;
+      finish(y, maps, batch, worker);
     }
-    finish(y, maps, batch, worker);
   });
 }
 
@@ -71,8 +77,8 @@ template <class T>
 const T* transposed_products(const CinPlan<T>& plan, Runtime& runtime) {
   const CinLayer& layer = plan.layer;
   const int64_t rows = layer.in_maps, fields = layer.fields, dim = layer.dim, terms = rows * fields;
-  T* z = runtime.scratch<T>(layer.batch * plan.span * terms + (rows + fields) * dim);
-  T *u = z + layer.batch * plan.span * terms, *x = u + rows * dim;
+  T* z = runtime.scratch<T>(layer.batch * plan.span * terms);
+  T *u = runtime.scratch<T>(rows * dim), *x = runtime.scratch<T>(fields * dim);
   for (int64_t b = 0; b < layer.batch; ++b) {
     const Source hidden = samples(layer.hidden ? layer.hidden : layer.x, layer.dtype).at(b).rows_of(dim);
     const Source first = samples(layer.x, layer.dtype).at(b).rows_of(dim);
@@ -130,10 +136,16 @@ void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& r
 }
 
 template <class T>
+Route route_of(const CinPlan<T>& plan) {
+  return plan.all_columns() < kLeastForwardColumns<T> ? Route::cin_forward_few : Route::cin_forward_blocks;
+}
+
+template <class T>
 void forward(const CinLayerForward& call, Runtime& runtime) {
-  const CinPlan<T> plan(call, pools_first(call), kBlockColumns);
-  const bool few = 4 * plan.all_columns() < 3 * kPanel<T>;
-  few ? forward_few(call, plan, runtime) : forward_blocks(call, plan, runtime);
+  const CinPlan<T> plan(call, pools_first(call), kForwardColumns);
+  plan.take_routes();
+  if (take(route_of(plan)) == Route::cin_forward_few) return forward_few(call, plan, runtime);
+  forward_blocks(call, plan, runtime);
 }
 
 }  // namespace

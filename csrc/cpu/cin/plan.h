@@ -20,17 +20,24 @@ bool pools_first(const Call& call) {
   return call.pools_first() && (call.in_maps + call.fields) * call.dim * kPanel<float> <= kLargeScratch / 2;
 }
 
+// The samples of a block whose products are summed over d. They are fewer where x would leave L2, and where
+// hidden would too, as far as that leaves enough to repay reading W.
+inline int64_t deep_block(const CinLayer& layer, int64_t most) {
+  const int64_t with_hidden = deep_columns((layer.fields + layer.in_maps) * layer.dim, most);
+  return deep_columns(layer.fields * layer.dim, std::max(with_hidden, tuning::cin::kLeastDeepColumns));
+}
+
 template <class T>
 class CinPlan : public Columns<T> {
  public:
   // Blocks have about `block_columns` columns.
   CinPlan(const CinLayer& layer, bool pools_first, int64_t block_columns)
       : Columns<T>(layer.dtype, layer.batch, layer.dim, pools_first,
-                   pools_first && layer.dim > 1 ? deep_columns(layer.fields * layer.dim, block_columns)
-                                                : block_columns),
+                   pools_first && layer.dim > 1 ? deep_block(layer, block_columns) : block_columns),
         layer(layer),
         pairs{layer.in_maps, layer.fields,
-              !layer.hidden && all_columns() >= kFoldColumns ? Pairs::upper : Pairs::full} {}
+              !layer.hidden && all_columns() >= tuning::cin::kLeastFoldColumns ? Pairs::upper : Pairs::full} {
+  }
 
   const CinLayer& layer;
   const Pairs pairs;
@@ -41,9 +48,22 @@ class CinPlan : public Columns<T> {
   }
   bool folded() const { return pairs.shape != Pairs::full; }
 
+  // Notes the two identities of api/cin.h, where they are used.
+  void take_routes() const {
+    if (folded()) take(Route::cin_folded);
+    if (this->layout.depth > 1) take(Route::cin_pooled_first);
+  }
+
   // Scratch for a block of x, and of hidden if the layer has one.
   int64_t x_size() const { return this->size(layer.fields); }
   int64_t hidden_size() const { return layer.hidden ? this->size(layer.in_maps) : 0; }
+
+  // Starts `ahead` on the inputs of a block.
+  void expect(Lookahead& ahead, int64_t block) const {
+    ahead.start(this->batch(block));
+    ahead.add(layer.x, layer.dtype, layer.fields * layer.dim);
+    ahead.add(layer.hidden, layer.dtype, layer.in_maps * layer.dim);
+  }
 
   // Loads x and the given rows of hidden. Returns the block that stands for hidden.
   const T* load_inputs(T* hidden, T* x, Range rows, Range batch) const {
@@ -68,26 +88,23 @@ class CinPlan : public Columns<T> {
       for (int64_t h = maps.begin; h < maps.end; ++h) {
         const T* w = as_real(stored.at(h), n * n, spares[worker]);
         transpose({mirror, ld}, {w, n}, n, n);
-        for (int64_t k = 0; k < n; next += n - k++) {
+        for (int64_t k = 0; k < n; ++k) {
           const T *row = w + k * n + k, *column = mirror + k * ld + k;
           with_width<kLanes<T>>(n - k, [=]<int N>() FASTCTR_LAMBDA {
             cover<N>(n - k, [=](int64_t f) FASTCTR_LAMBDA {
               FASTCTR_ISA::store(next + f, FASTCTR_ISA::load<N>(row + f) + FASTCTR_ISA::load<N>(column + f));
             });
           });
-          *next = *row;
+          *next = *row;  // the diagonal counts once
+          next += n - k;
         }
       }
     });
     return {triangle, terms};
   }
-
- private:
-  static constexpr int64_t kFoldColumns = 64;  // below this, folding costs more than it saves
 };
 
-// The backward of backward_few.cpp, and whether it suits a call.
-bool has_few_columns(const CinLayerBackward& call);
+// The backward of backward_few.cpp.
 template <class T>
 void backward_few(const CinLayerBackward& call, Runtime& runtime);
 

@@ -1,158 +1,130 @@
 #include "cpu/common/gemm.h"
 
+#include "cpu/common/first_lanes.h"
+#include "cpu/common/paired_tile.h"
+
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
-// Twelve sums, two vectors of b and a broadcast of a fill AVX2's sixteen registers.
-constexpr int kTileRows = 6;
+// Tiles of one shape, one below the other, in each of some repeats.
+template <class T>
+struct Job {
+  int64_t tiles, columns, k;
+  Strided<T> a;
+  const T* b;
+  int64_t ldb;
+  T* c;
+  int64_t ldc;
+  GemmOptions options;
+};
 
-// Up to this k, a tile is over too soon to hide a fetch or a call.
-constexpr int64_t kShortDepth = 32;
+// The inner loop of a tile: that of tile.h, or one of paired_tile.h.
+enum class Loop { plain, paired_terms, paired_rows };
 
-// fn(i, row) down the rows with one pointer. Left to itself, the compiler keeps a pointer for each on the
-// stack.
-template <int Rows, class T, class Fn>
-FASTCTR_INLINE void for_rows(T* row, int64_t ld, const Fn& fn) {
-  unroll<Rows>([&](int i) FASTCTR_LAMBDA {
-    asm("" : "+r"(row));
-    fn(i, row);
-    row += ld;
-  });
-}
-
-// `tiles` tiles of Rows rows, one below the other, in each panel of Vectors vectors up to column n.
-template <int Rows, int Vectors, class T>
-[[gnu::noinline]] void gemm_tiles(int64_t tiles, int64_t n, int64_t k, const T* left, int64_t lda,
-                                  int64_t stride, const T* b, int64_t ldb, T* out, int64_t ldc, bool add) {
-  constexpr int N = kLanes<T>;
-  for (const T* end = b + n; b < end; b += Vectors * N, out += Vectors * N) {
-    const T* a = left;
-    T* c = out;
-    for (int64_t tile = 0; tile < tiles; ++tile, a += Rows * lda, c += Rows * ldc) {
-      if (k > kShortDepth)
-        for_rows<Rows>(c, ldc, [](int, T* row) FASTCTR_LAMBDA { __builtin_prefetch(row, 1); });
-      Vec<T> sum[Rows * Vectors];
-      const T *column = a, *line = b;
-      const auto step = [&](const auto& update) FASTCTR_LAMBDA {
-        Vec<T> right[Vectors];
-        unroll<Vectors>([&](int j) FASTCTR_LAMBDA { right[j] = load(line + j * N); });
-        unroll<Rows * Vectors>(
-            [&](int t) FASTCTR_LAMBDA { update(sum[t], column[t / Vectors * lda], right[t % Vectors]); });
-        column += stride, line += ldb;
-      };
-      step([](Vec<T>& total, T u, Vec<T> v) FASTCTR_LAMBDA { total = u * v; });
-
-#pragma GCC unroll 2
-      for (int64_t p = k - 1; p > 0; --p)
-        step([](Vec<T>& total, T u, Vec<T> v) FASTCTR_LAMBDA { total += u * v; });
-      if (add) {
-        for_rows<Rows>(c, ldc, [&](int i, T* row) FASTCTR_LAMBDA {
-          unroll<Vectors>(
-              [&](int j) FASTCTR_LAMBDA { store(row + j * N, sum[i * Vectors + j] + load(row + j * N)); });
-        });
-      } else {
-        for_rows<Rows>(c, ldc, [&](int i, T* row) FASTCTR_LAMBDA {
-          unroll<Vectors>([&](int j) FASTCTR_LAMBDA { store(row + j * N, sum[i * Vectors + j]); });
+template <int Rows, int Vectors, Loop loop, class T>
+[[gnu::noinline]] void run_tiles(const Job<T>& job) {
+  constexpr int N = kLanes<T>, kLast = Vectors - 1;
+  const FirstLanes<T> last = last_vector_of<T>(job.columns);
+  const Repeat& repeat = job.options.repeat;
+  const int64_t ldc = job.ldc;
+  for (int64_t r = 0; r < repeat.count; ++r) {
+    Strided<T> a{job.a.data + r * repeat.a, job.a.row_stride, job.a.column_stride};
+    const T* b = job.b + r * repeat.b;
+    T* c = job.c + r * repeat.c;
+    for (int64_t left = job.tiles; left > 0; --left, a = a.at(Rows), c += Rows * ldc) {
+      if (job.options.ahead) job.options.ahead->advance(Rows * Vectors * job.k);
+      for (int i = 0; Vectors > 1 && job.k > kShortDepth && i < Rows; ++i) {
+        for (int j = 0; j < Vectors * N; j += kLine<T>) __builtin_prefetch(c + i * ldc + j, 1);
+      }
+      Tile<Rows, Vectors, T> tile;
+      if constexpr (loop == Loop::plain) tile.multiply(job.k, a, b, job.ldb);
+      if constexpr (loop == Loop::paired_terms) multiply_paired_terms(tile, job.k, a, b, job.ldb);
+      if constexpr (loop == Loop::paired_rows) multiply_paired_rows(tile, job.k, a, b, job.ldb);
+      if (job.options.add) {
+        for_rows<Rows>(c, ldc, [&](int i, const T* row) FASTCTR_LAMBDA {
+          unroll<kLast>([&](int j) FASTCTR_LAMBDA { tile.sum[i][j] += load(row + j * N); });
+          tile.sum[i][kLast] += last.load(row + kLast * N);
         });
       }
+      for_rows<Rows>(c, ldc, [&](int i, T* row) FASTCTR_LAMBDA {
+        unroll<kLast>([&](int j) FASTCTR_LAMBDA { store(row + j * N, tile.sum[i][j]); });
+        last.store(row + kLast * N, tile.sum[i][kLast]);
+      });
     }
   }
 }
 
-// Rows x n dot products, Rows x 4 at a time, over k >= N. A ragged end is read as the last N elements, with
-// those already counted set to zero. A ragged last tile overlaps the one before it, or repeats a row of b.
-template <int Rows, int N, class T, class S>
-[[gnu::noinline]] void dot_rows(int64_t n, int64_t k, const T* a, int64_t lda, const S* b, int64_t ldb, T* c,
-                                int64_t ldc) {
-  using V = Vec<T, N>;
-  const auto fresh = last_lanes<V>(k % N);
-  const int64_t whole = k - k % N;
-  int64_t row[4];
-  unroll<4>([&](int q) FASTCTR_LAMBDA { row[q] = std::min<int64_t>(q, n - 1) * ldb; });
-
-  cover<4>(std::max<int64_t>(n, 4), [&](int64_t j) FASTCTR_LAMBDA {
-    const S* right = b + j * ldb;
-    Vec<T, 4> total[Rows] = {};
-    for (int64_t first = 0; first < k; first += kLaneBlock<N>) {
-      V sum[Rows * 4] = {};
-      const auto step = [&](const auto& read) FASTCTR_LAMBDA {
-        V left[Rows];
-        unroll<Rows>([&](int i) FASTCTR_LAMBDA { left[i] = read(a + i * lda); });
-        unroll<4>([&](int q) FASTCTR_LAMBDA {
-          const V v = read(right + row[q]);
-          unroll<Rows>([&](int i) FASTCTR_LAMBDA { sum[i * 4 + q] += left[i] * v; });
-        });
-      };
-      const int64_t end = std::min(whole, first + kLaneBlock<N>);
-      if (first == 0 && whole < k)
-        step([&](const auto* v) FASTCTR_LAMBDA { return fresh ? load<N>(v + k - N) : V{}; });
-      for (int64_t p = first; p < end; p += N)
-        step([&](const auto* v) FASTCTR_LAMBDA { return load<N>(v + p); });
-      unroll<Rows>([&](int i) FASTCTR_LAMBDA {
-        total[i] += sum_lanes(sum[i * 4], sum[i * 4 + 1], sum[i * 4 + 2], sum[i * 4 + 3]);
-      });
+// Threads may cut a product's rows into other tiles, so the order of a sum must not depend on Rows.
+template <int Rows, int Vectors, class T>
+void run_job(const Job<T>& job) {
+  if constexpr (Vectors == 1 && std::is_same_v<T, float> && kLeastPairedDepth > 0) {
+    const bool deep = job.k >= kLeastPairedDepth;
+    if (deep && job.a.column_stride == 1) return run_tiles<Rows, 1, Loop::paired_terms>(job);
+    if constexpr (Rows >= kLeastPairedRows) {
+      if (deep && job.a.row_stride == 1) return run_tiles<Rows, 1, Loop::paired_rows>(job);
     }
-    unroll<Rows>([&](int i) FASTCTR_LAMBDA {
-      if (n >= 4) return store(c + i * ldc + j, total[i]);
-      unroll<3>([&](int q) FASTCTR_LAMBDA {
-        if (q < n) c[i * ldc + q] = total[i][q];
-      });
-    });
-  });
+  }
+  run_tiles<Rows, Vectors, Loop::plain>(job);
+}
+
+// run_job for each shape of tile, by its vectors and then its rows.
+template <class T>
+struct JobRunners {
+  void (*by_shape[kTiles<T>.widest + 1][kTiles<T>.rows[1] + 1])(const Job<T>&) = {};
+
+  constexpr JobRunners() { add<1, 1>(); }
+
+  template <int Rows, int Vectors>
+  constexpr void add() {
+    by_shape[Vectors][Rows] = run_job<Rows, Vectors, T>;
+    if constexpr (Rows < kTiles<T>.rows[Vectors]) {
+      add<Rows + 1, Vectors>();
+    } else if constexpr (Vectors < kTiles<T>.widest) {
+      add<1, Vectors + 1>();
+    }
+  }
+};
+
+// The vectors of the next strip, out of those that are left. It leaves no single vector if it can help it.
+template <class T>
+int64_t strip_vectors(int64_t left) {
+  constexpr TileShapes kShapes = kTiles<T>;
+  if (left <= kShapes.widest) return left;
+  return left == kShapes.vectors + 1 && kShapes.vectors > 2 ? kShapes.vectors - 1 : kShapes.vectors;
 }
 
 }  // namespace
 
-// The rows go in tiles of two neighbouring heights. A last tile of one or two rows would have too few sums to
-// hide the latency of a multiply-add.
 template <class T>
 void gemm(int64_t m, int64_t n, int64_t k, Strided<T> a, const T* b, int64_t ldb, T* c, int64_t ldc,
-          bool add) {
-  const int64_t tiles = ceil_div(m, kTileRows), height = ceil_div(m, tiles), low = tiles * height - m;
-  const int64_t panels = n - n % kPanel<T>,
-                group = k <= kShortDepth ? 8 * kPanel<T> : kPanel<T>;  // of columns that stay in L1
-  for (int64_t p = 0; p < k; p += kSumBlock, add = true) {
-    for (int64_t j = 0, columns; j < n; j += columns) {
-      columns = j < panels ? std::min(group, panels - j) : kLanes<T>;
-      const auto run = [&](int64_t count, int64_t rows, int64_t i) FASTCTR_LAMBDA {
-        with_count<kTileRows>(rows, [&]<int Rows>() FASTCTR_LAMBDA {
-          (j < panels ? gemm_tiles<Rows, 2, T>
-                      : gemm_tiles<Rows, 1, T>)(count, columns, std::min(k - p, kSumBlock),
-                                                a.data + i * a.row_stride + p * a.column_stride, a.row_stride,
-                                                a.column_stride, b + p * ldb + j, ldb, c + i * ldc + j, ldc,
-                                                add);
-        });
-      };
-      run(tiles - low, height, 0);
-      if (low) run(low, height - 1, (tiles - low) * height);
+          const GemmOptions& options) {
+  FASTCTR_ASSERT(m > 0 && n > 0 && k > 0 && (m == 1 || ldc >= n));
+  static constexpr JobRunners<T> kRunners;
+  Job<T> job{.ldb = ldb, .ldc = ldc, .options = options};
+  for (int64_t p = 0; p < k; p += kSumBlock) {
+    job.k = std::min(k - p, kSumBlock);
+    job.options.add |= p > 0;
+    for (int64_t j = 0, strips; j < n; j += strips * job.columns) {
+      const int64_t vectors = strip_vectors<T>(ceil_div(n - j, kLanes<T>));
+      job.columns = std::min(n - j, vectors * kLanes<T>);
+      job.b = b + p * ldb + j;
+      strips = 1;
+      if (options.repeat.count == 1) {  // then strips repeat instead: all but the last two, which may differ
+        strips = std::max<int64_t>((n - j) / kStrip<T> - 1, 1);
+        if (k > kShortDepth) strips = 1;  // both heights should use a long strip while it is in L1
+        job.options.repeat = {strips, 0, kStrip<T>, kStrip<T>};
+      }
+      RowTiles(m, kTiles<T>.rows[vectors]).for_heights([&](int64_t i, int64_t tiles, int64_t height) {
+        job.tiles = tiles;
+        job.a = a.at(i, p);
+        job.c = c + i * ldc + j;
+        kRunners.by_shape[vectors][height](job);
+      });
     }
   }
 }
 
-template <class T>
-void dots(int64_t m, int64_t n, int64_t k, const T* a, int64_t lda, const T* b, int64_t ldb, T* c,
-          int64_t ldc) {
-  with_width<kLanes<T>>(k, [&]<int N>() {
-    for (int64_t i = 0; i < m; i += kDotRows) {
-      with_count<kDotRows>(
-          m - i, [&]<int Rows>() { dot_rows<Rows, N>(n, k, a + i * lda, lda, b, ldb, c + i * ldc, ldc); });
-    }
-  });
-}
-
-template <class T>
-void row_dots(int64_t n, int64_t k, const T* a, Source b, T* c) {
-  with_dtype(b.dtype, [&]<class S>() {
-    if constexpr (std::is_same_v<Real<S>, T>)
-      dot_rows<1, kLanes<T>>(n, k, a, 0, static_cast<const S*>(b.data), b.ld, c, 0);
-  });
-}
-
-template decltype(row_dots<float>) row_dots<float>;
-template decltype(row_dots<double>) row_dots<double>;
 template decltype(gemm<float>) gemm<float>;
 template decltype(gemm<double>) gemm<double>;
-template decltype(dots<float>) dots<float>;
-template decltype(dots<double>) dots<double>;
 
 }  // namespace fastctr::cpu::FASTCTR_ISA

@@ -49,6 +49,10 @@ template <int N, class D, class S>
 [[gnu::noinline]] void copy_rows(D* to, int64_t to_ld, const S* from, int64_t from_ld, int64_t rows,
                                  int64_t columns) {
   const int64_t last = columns - N;
+  for (; last <= N && rows > 0; --rows, to += to_ld, from += from_ld) {  // short rows, with no loop in them
+    if (last > 0) store(to, load<N>(from));
+    store(to + last, load<N>(from + last));
+  }
   for (; rows > 0; --rows, to += to_ld, from += from_ld) {
     for (int64_t j = 0; j < last; j += N) store(to + j, load<N>(from + j));
     store(to + last, load<N>(from + last));
@@ -72,23 +76,52 @@ FASTCTR_INLINE void sum_strip(D* to, const S* from, int64_t ld, int64_t rows, in
 }  // namespace
 
 void copy(Target target, Source source, int64_t rows, int64_t columns) {
+  if (target.ld == columns && source.ld == columns)
+    return copy_stack(target, source, 1, rows * columns, {1, 0, 0});
+  copy_stack(target, source, rows, columns, {1, 0, 0});
+}
+
+void copy_stack(Target target, Source source, int64_t rows, int64_t columns, Stack stack) {
+  FASTCTR_ASSERT(columns > 0);
   with_pointers(target, source, [=]<class D, class S>(D* to, const S* from) {
-    with_width<kLanes<Real<S>>>(
-        columns, [=]<int N>() { copy_rows<N>(to, target.ld, from, source.ld, rows, columns); });
+    with_width<kLanes<Real<S>>>(columns, [&]<int N>() {
+      for (int64_t n = 0; n < stack.count; ++n, to += stack.target_stride, from += stack.source_stride)
+        copy_rows<N>(to, target.ld, from, source.ld, rows, columns);
+    });
   });
 }
 
 void transpose(Target target, Source source, int64_t rows, int64_t columns) {
+  transpose_stack(target, source, rows, columns, {1, 0, 0});
+}
+
+void transpose_stack(Target target, Source source, int64_t rows, int64_t columns, Stack stack) {
   with_pointers(target, source, [=]<class D, class S>(D* to, const S* from) {
-    if (rows >= 4 && columns >= 4) {
-      return with_width<std::max(4, kLanes<Real<S>>), 4>(
-          rows, [=]<int N>() { transpose_blocks<N>(to, target.ld, from, source.ld, rows, columns); });
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < columns; ++j) store(to + j * target.ld + i, load<1>(from + i * source.ld + j));
+    for (int64_t n = 0; n < stack.count; ++n, to += stack.target_stride, from += stack.source_stride) {
+      if (rows >= 4 && columns >= 4) {
+        with_width<std::max(4, kLanes<Real<S>>), 4>(
+            rows, [=]<int N>() { transpose_blocks<N>(to, target.ld, from, source.ld, rows, columns); });
+        continue;
+      }
+      for (int64_t i = 0; i < rows; ++i) {
+        for (int64_t j = 0; j < columns; ++j)
+          store(to + j * target.ld + i, load<1>(from + i * source.ld + j));
+      }
     }
   });
 }
+
+template <class T>
+void stream_copy(T* target, const T* source, int64_t count) {
+  const int64_t to_line = -reinterpret_cast<uintptr_t>(target) % 64 / sizeof(T);
+  const int64_t begin = std::min(to_line, count), end = begin + (count - begin) / kLine<T> * kLine<T>;
+  if (begin > 0) copy({target, 0}, {source, 0}, 1, begin);
+  for (int64_t at = begin; at < end; at += kLanes<T>) stream(target + at, load(source + at));
+  if (end < count) copy({target + end, 0}, {source + end, 0}, 1, count - end);
+}
+
+template decltype(stream_copy<float>) stream_copy<float>;
+template decltype(stream_copy<double>) stream_copy<double>;
 
 void sum_rows(Target target, Source source, int64_t rows, int64_t columns, int64_t groups,
               int64_t group_stride) {

@@ -41,27 +41,36 @@ inline Target samples(Output tensor, DType dtype) { return {tensor.data, tensor.
 void copy(Target target, Source source, int64_t rows, int64_t columns);
 void transpose(Target target, Source source, int64_t rows, int64_t columns);
 
+// Several matrices of one shape, and the elements from each to the next on both sides.
+struct Stack {
+  int64_t count, target_stride, source_stride;
+};
+
+void copy_stack(Target target, Source source, int64_t rows, int64_t columns, Stack stack);
+void transpose_stack(Target target, Source source, int64_t rows, int64_t columns, Stack stack);
+
+// A copy that writes the whole lines of `target` past the caches.
+template <class T>
+void stream_copy(T* target, const T* source, int64_t count);
+
 // The sum of each group of `rows` rows: row g of `target` from the rows that start at `source + g *
 // group_stride`. Here the two sides may also have the same 16-bit type.
 void sum_rows(Target target, Source source, int64_t rows, int64_t columns, int64_t groups = 1,
               int64_t group_stride = 0);
 
-// Starts to fetch memory that is about to be used in an order which the processor would not foresee.
-inline void prefetch(Source source, int64_t rows, int64_t columns) {
-  const int64_t bytes = columns * size_of(source.dtype);
-  for (int64_t i = 0; i < rows; ++i) {
-    const char* row = static_cast<const char*>(source.at(i).data);
-    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at);
-    __builtin_prefetch(row + bytes - 1);
-  }
-  asm volatile("");  // or GCC finds the function free of effects, and drops the call
+// Starts to fetch a line or a row that is about to be used in an order which the processor would not foresee.
+FASTCTR_INLINE void prefetch(const void* line) { __builtin_prefetch(line); }
+
+template <class S>
+FASTCTR_INLINE void prefetch_row(const S* row, int64_t length) {
+  for (int64_t at = 0; at < length - 1; at += kLine<S>) prefetch(row + at);
+  prefetch(row + length - 1);
+  asm volatile("");  // or GCC finds the caller free of effects, and drops it
 }
 
-// The same for one row, with no call and no look at a dtype.
-template <class S>
-FASTCTR_INLINE void prefetch_row(const S* row, int64_t width) {
-  for (int64_t at = 0; at < width - 1; at += kLine<S>) __builtin_prefetch(row + at);
-  __builtin_prefetch(row + width - 1);
+inline void prefetch(Source source, int64_t rows, int64_t columns) {
+  const int64_t bytes = columns * size_of(source.dtype);
+  for (int64_t i = 0; i < rows; ++i) prefetch_row(static_cast<const char*>(source.at(i).data), bytes);
 }
 
 template <class T>

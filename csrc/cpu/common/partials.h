@@ -11,25 +11,44 @@
 
 namespace fastctr::cpu::FASTCTR_ISA {
 
-// The elements of all the partial sums together, unless accuracy needs more parts. An op whose threads can
-// only take whole parts gets more than one that can also cut a part into groups.
-enum class Budget : int64_t { grouped = 4 << 20, whole_parts = 16 << 20 };
-
 template <class T>
 class Partials {
  public:
   // `size` is a multiple of kLanes. A part has `least_blocks` or more, to be worth writing and adding up.
   Partials(Runtime& runtime, int64_t size, int64_t blocks, Budget budget, int64_t least_blocks = 1)
       : runtime_(runtime), size_(size), blocks_(blocks) {
+    FASTCTR_ASSERT(size % kLanes<T> == 0 && blocks > 0);
     const int64_t affordable =
         std::clamp<int64_t>(static_cast<int64_t>(budget) / std::max<int64_t>(size, 1), 1, kMostParts);
     parts_ = std::max(std::min(affordable, blocks / least_blocks), ceil_div(blocks, kSumBlock));
-    data_ = size ? runtime.scratch<T>(parts_ * size) : nullptr;
+    sums_ = allocate_arrays<T>(runtime, parts_, size);
   }
 
   int64_t parts() const { return parts_; }
   Range blocks(int64_t part) const { return share(blocks_, parts_, part); }
-  T* operator[](int64_t part) const { return data_ + part * size_; }  // uninitialised
+  T* operator[](int64_t part) const { return sums_[part]; }  // uninitialised
+
+  // One block of a part.
+  struct Step {
+    int64_t part, block;
+    int64_t next;  // the block that the same worker takes after it, or one past the last
+    bool add;      // false for the first block of the part
+  };
+
+  // fn(step) for the blocks of a part, in order. `next_part` is the worker's next, if it is a part at all.
+  template <class Fn>
+  void for_blocks(int64_t part, int64_t next_part, const Fn& fn) const {
+    const Range mine = blocks(part);
+    const int64_t after = next_part < parts_ ? blocks(next_part).begin : blocks_;
+    for (int64_t block = mine.begin; block < mine.end; ++block)
+      fn(Step{part, block, block + 1 < mine.end ? block + 1 : after, block > mine.begin});
+  }
+
+  // The same for all the parts of a hand.
+  template <class Fn>
+  void for_blocks(Workers::Hand hand, const Fn& fn) const {
+    for (; hand; hand.advance()) for_blocks(hand.task, hand.next, fn);
+  }
 
   // Into how many groups each part's sum must be cut to keep `threads` evenly busy.
   int64_t groups_for(int64_t threads) const {
@@ -37,20 +56,18 @@ class Partials {
   }
 
   T* total() const {
-    if (parts_ == 1 || size_ == 0) return data_;
+    if (parts_ == 1 || size_ == 0) return sums_[0];
     Workers(runtime_, size_ / kLanes<T>, 2 * parts_ * size_).split([&](Range vectors, int64_t) {
-      T* first = data_ + vectors.begin * kLanes<T>;
-      sum_rows({first, 0}, {first, size_}, parts_, vectors.size() * kLanes<T>);
+      T* first = sums_[0] + vectors.begin * kLanes<T>;
+      sum_rows({first, 0}, {first, sums_.stride}, parts_, vectors.size() * kLanes<T>);
     });
-    return data_;
+    return sums_[0];
   }
 
  private:
-  static constexpr int64_t kMostParts = 64;
-
   Runtime& runtime_;
   int64_t size_, blocks_, parts_;
-  T* data_;
+  Arrays<T> sums_;
 };
 
 }  // namespace fastctr::cpu::FASTCTR_ISA

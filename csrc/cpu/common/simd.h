@@ -13,7 +13,8 @@
 #endif
 
 #include "api/call.h"
-#include "cpu/common/isa.h"
+#include "cpu/common/checks.h"
+#include "cpu/common/tuning.h"
 
 #define FASTCTR_INLINE [[gnu::always_inline]] inline
 #define FASTCTR_LAMBDA __attribute__((always_inline))
@@ -45,10 +46,6 @@ void with_dtype(DType dtype, const Fn& fn) {
       return fn.template operator()<double>();
   }
 }
-
-inline constexpr int kVectorBytes = Isa::FASTCTR_ISA == Isa::avx512 ? 64
-                                    : Isa::FASTCTR_ISA == Isa::avx2 ? 32
-                                                                    : 16;
 
 template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(T);
@@ -99,12 +96,14 @@ FASTCTR_INLINE void with_width(int64_t length, const Fn& fn) {
 // takes the place of masks and scalar tails wherever doing an element twice does no harm.
 template <int N, class Fn>
 FASTCTR_INLINE void cover(int64_t length, const Fn& fn) {
+  FASTCTR_ASSERT(length == 0 || length >= N);
   for (int64_t start = 0; start < length; start += N) fn(start + N < length ? start : length - N);
 }
 
 // The same two runs at a time: fn(start, second), with the other run at start + second.
 template <int N, class Fn>
 FASTCTR_INLINE void cover_pairs(int64_t length, const Fn& fn) {
+  FASTCTR_ASSERT(length >= N);
   for (int64_t next = 0; next < length; next += 2 * N) {
     const int64_t start = next + N < length ? next : length - N;
     fn(start, start + 2 * N < length ? N : length - N - start);
@@ -210,23 +209,17 @@ FASTCTR_INLINE void store(S* target, V v) {
   }
 }
 
-// Whether an output is better written past the caches. A large one would not stay there, and each of its
-// lines would be read first only to be overwritten. Its samples must be whole, aligned vectors of T.
-template <class T>
-bool worth_streaming([[maybe_unused]] Output tensor, [[maybe_unused]] int64_t batch) {
 #ifdef __AVX2__
-  const auto bytes = static_cast<uintptr_t>(tensor.stride) * sizeof(T);
-  return tensor && batch * bytes >= (4 << 20) &&
-         (reinterpret_cast<uintptr_t>(tensor.data) | bytes) % kVectorBytes == 0;
+inline constexpr bool kHasStreaming = true;
 #else
-  return false;
+inline constexpr bool kHasStreaming = false;
 #endif
-}
 
 // A store past the caches, to an aligned address. `finish_streaming` must come before another thread reads
 // it.
 template <class S, class V>
 FASTCTR_INLINE void stream(S* target, V v) {
+  FASTCTR_ASSERT(reinterpret_cast<uintptr_t>(target) % (sizeof(S) * kWidth<V>) == 0);
 #ifdef __AVX512F__
   if constexpr (sizeof(S) * kWidth<V> == 64)
     return _mm512_stream_ps(reinterpret_cast<float*>(target), bits_as<__m512>(v));
@@ -309,18 +302,12 @@ FASTCTR_INLINE auto last_lanes(int64_t count) {
   }(std::make_integer_sequence<int, kWidth<V>>{});
 }
 
-// Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
-inline constexpr int64_t kSumBlock = 256;
-
 // The terms that N lanes add in one block. Wider vectors take no more than eight lanes do, so that a long sum
 // is as exact with them.
 template <int N>
 inline constexpr int64_t kLaneBlock = kSumBlock * std::min(N, 8);
 
-// Equal terms all round the same way, and one-hot inputs and the gradient of a mean are full of them. A sum
-// that may meet them goes in runs of kSumRun terms, and a Cascade adds up the runs.
-inline constexpr int64_t kSumRun = 16;
-
+// Adds up runs of kSumRun terms, in two levels.
 template <class V>
 struct Cascade {
   V settled = {}, recent = {};
@@ -328,7 +315,7 @@ struct Cascade {
 
   FASTCTR_INLINE void add(V run) {
     recent += run;
-    if (++count % kSumRun == 0) settled += recent, recent = V{};
+    if (++count % kSumRun == 0) settled += std::exchange(recent, V{});
   }
   FASTCTR_INLINE V total() const { return settled + recent; }
 };
@@ -350,6 +337,7 @@ FASTCTR_INLINE V sum_in_runs(int64_t count, const Term& term) {
 template <class V, class Term>
 FASTCTR_INLINE V lane_sums(int64_t length, const Term& term) {
   constexpr int N = kWidth<V>;
+  FASTCTR_ASSERT(length >= N);
   const int64_t whole = length & -N;
   V total = term(0);
   for (int64_t i = N; i < whole;) {

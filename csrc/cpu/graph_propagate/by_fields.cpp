@@ -1,28 +1,27 @@
-// graph_propagate with weights too large to stay in cache; by_samples.cpp has the three steps.
+// graph_propagate with weights too large to stay in cache; routes.h has the three steps.
 //
 // All threads work on one large block of samples, a step at a time. They split the fields in the first and
 // last steps, so a matrix is read once a block and its gradient needs no partial sums, and the samples in
 // between.
-#include "cpu/graph_propagate/edges.h"
+#include "cpu/graph_propagate/routes.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
-
-constexpr int64_t kBlockSamples = 128;
 
 // One field of a block of samples is a "slice", [samples,wide].
 template <class T>
 class Slices {
  public:
   Slices(const GraphPropagate& call, Runtime& runtime)
-      : most(std::min(call.batch, kBlockSamples)),
+      : most(std::min(call.batch, tuning::graph::kSharedSamples)),
         wide(round_up(call.dim, kLanes<T>)),
         stride(padded_ld<T>(call.fields * wide)),
         workers(runtime, call.fields, (most + 4) * call.fields * call.dim * call.dim),
         dtype_(call.dtype),
         dim_(call.dim),
         ld_(padded_ld<T>(wide)),
-        spares_(workers.scratch<T>((most + dim_) * ld_)) {}
+        spares_(workers.scratch<T>(most * ld_)),
+        matrices_(workers.scratch<T>(dim_ * ld_)) {}
 
   const int64_t most, wide, stride;  // a block in scratch is [most,F,wide], with samples `stride` apart
   const Workers workers;
@@ -48,11 +47,11 @@ class Slices {
   void map(View<T> to, View<const T> from, int64_t count, const void* weight, int64_t f, bool back,
            int64_t worker) const {
     const Source stored = Source{weight, dim_, dtype_}.at(f * dim_);
-    const bool few = count < kLanes<T>, flips = !back && !few;
+    const bool few = count < tuning::graph::kLeastToTranspose, flips = !back && !few;
     const T* matrix = static_cast<const T*>(stored.data);
     int64_t ld = dim_;
     if (!few || dtype_ != kDType<T> || (back && dim_ < wide)) {
-      T* staged = spares_[worker] + most * ld_;
+      T* staged = matrices_[worker];
       zero(staged + dim_, ld_, dim_, wide - dim_);
       (flips ? transpose : copy)({staged, ld_}, stored, dim_, dim_);
       matrix = staged, ld = ld_;
@@ -66,19 +65,13 @@ class Slices {
  private:
   DType dtype_;
   int64_t dim_, ld_;
-  PerWorker<T> spares_;  // a slice, then a matrix
+  Arrays<T> spares_, matrices_;
 };
 
 }  // namespace
 
-// A weight's gradient is a running sum over the blocks, which limits their number.
-bool has_wide_weights(const GraphPropagate& call) {
-  return call.dim >= 32 && call.fields * call.dim * call.dim >= 1 << 15 &&
-         call.batch <= kBlockSamples * kSumBlock;
-}
-
 template <class T>
-void forward_wide(const GraphPropagateForward& call, Runtime& runtime) {
+void forward_by_fields(const GraphPropagateForward& call, Runtime& runtime) {
   const Slices<T> slices(call, runtime);
   const View<T> sent = slices.block(runtime), heard = slices.block(runtime);
   const int64_t sample_work = call.fields * call.fields * call.dim;
@@ -90,8 +83,9 @@ void forward_wide(const GraphPropagateForward& call, Runtime& runtime) {
       slices.map(slices.of(sent, f), slices.read(call.h, batch, f, worker), count, call.w_out, f, false,
                  worker);
     });
-    Workers(runtime, count, count * sample_work).deal([&](int64_t b, int64_t worker) {
-      edges.forward(call, batch.begin + b, sent[b], heard[b], worker);
+    Workers(runtime, count, count * sample_work).split([&](Range mine, int64_t worker) {
+      edges.forward(call, {batch.begin + mine.begin, batch.begin + mine.end}, sent.from(mine.begin),
+                    heard.from(mine.begin), worker);
     });
     slices.workers.deal([&](int64_t f, int64_t worker) {
       slices.map(slices.spare(worker), slices.of(heard, f), count, call.w_in, f, false, worker);
@@ -101,13 +95,12 @@ void forward_wide(const GraphPropagateForward& call, Runtime& runtime) {
 }
 
 template <class T>
-void backward_wide(const GraphPropagateBackward& call, Runtime& runtime) {
+void backward_by_fields(const GraphPropagateBackward& call, Runtime& runtime) {
   const Slices<T> slices(call, runtime);
   const int64_t dim = call.dim, wide = slices.wide, sample_work = 3 * call.fields * call.fields * dim;
   const View<T> sent = slices.block(runtime), heard = slices.block(runtime),
                 grad_heard = slices.block(runtime);
-  const Edges<T> edges(call, Workers(runtime, slices.most, slices.most * sample_work),
-                       bool(call.grad_adjacency));
+  const Edges<T> edges(call, Workers(runtime, slices.most, slices.most * sample_work), call.grad_adjacency);
   const bool in_place = call.dtype == kDType<T> && dim == wide;
   const auto sums_for = [&](void* grad) {
     return in_place || !grad ? static_cast<T*>(grad) : runtime.scratch<T>(call.fields * dim * wide);
@@ -126,14 +119,15 @@ void backward_wide(const GraphPropagateBackward& call, Runtime& runtime) {
                    true, worker);
       }
     });
-    Workers(runtime, count, count * sample_work).deal([&](int64_t b, int64_t worker) {
-      edges.backward(call, batch.begin + b, sent[b], heard[b], grad_heard[b], worker);
+    Workers(runtime, count, count * sample_work).split([&](Range mine, int64_t worker) {
+      edges.backward(call, {batch.begin + mine.begin, batch.begin + mine.end}, sent.from(mine.begin),
+                     heard.from(mine.begin), grad_heard.from(mine.begin), worker);
     });
     slices.workers.deal([&](int64_t f, int64_t worker) {
       const auto sum = [&](T* sums, void* grad_weight, View<const T> grad, View<const T> from) {
         sums += f * dim * wide;
         gemm(dim, wide, count, transposed(grad.data, grad.stride), from.data, from.stride, sums, wide,
-             block > 0);
+             {.add = block > 0});
         if (!in_place && batch.end == call.batch)
           copy(Target{grad_weight, dim, call.dtype}.at(f * dim), {sums, wide}, dim, dim);
       };
@@ -148,9 +142,9 @@ void backward_wide(const GraphPropagateBackward& call, Runtime& runtime) {
   }
 }
 
-template decltype(forward_wide<float>) forward_wide<float>;
-template decltype(forward_wide<double>) forward_wide<double>;
-template decltype(backward_wide<float>) backward_wide<float>;
-template decltype(backward_wide<double>) backward_wide<double>;
+template decltype(forward_by_fields<float>) forward_by_fields<float>;
+template decltype(forward_by_fields<double>) forward_by_fields<double>;
+template decltype(backward_by_fields<float>) backward_by_fields<float>;
+template decltype(backward_by_fields<double>) backward_by_fields<double>;
 
 }  // namespace fastctr::cpu::FASTCTR_ISA

@@ -1,6 +1,5 @@
-// AFM's attention pooling; api/pairwise_attention.h has the formula.
+// AFM's attention pooling, a sample at a time; api/pairwise_attention.h has the formula.
 //
-// This is the route for few samples or large ones; across.cpp has the other.
 // Threads split the batch, and the lanes lie along a sample's pairs. The pairs go in slabs of whole rows i,
 // whose products v [D,pairs] and hidden layer [A,pairs] stay in L1. The forward pools each slab as it goes,
 // under the largest score so far, and rescales when that grows.
@@ -14,7 +13,7 @@
 namespace fastctr::cpu::FASTCTR_ISA {
 namespace {
 
-constexpr int64_t kSlabPairs = 192;
+using namespace tuning::attention;
 
 template <class T>
 struct Plan {
@@ -33,7 +32,7 @@ struct Plan {
         width(call.width),
         deep(round_up(dim, 4)),
         ldx(round_up(fields + N, N)),
-        ld(padded_ld<T>(std::min(pairs.count(), std::max(kSlabPairs, fields)) + N)),
+        ld(padded_ld<T>(std::min(pairs.count(), std::max(kWithinSlab, fields)) + N)),
         row(round_up(pairs.count() + N, N)),
         weight(real_parameter<T>(runtime, call.weight, call.dtype, width * dim)),
         bias(real_parameter<T>(runtime, call.bias, call.dtype, width)),
@@ -44,7 +43,7 @@ struct Plan {
   template <class Fn>
   void for_slabs(const Fn& fn) const {
     for (int64_t i = 0; i + 1 < fields;) {
-      const Range rows = pairs.slab(i, fields - 1, kSlabPairs);
+      const Range rows = pairs.slab(i, fields - 1, kWithinSlab);
       fn(rows, pairs.terms(rows));
       i = rows.end;
     }
@@ -55,8 +54,9 @@ struct Plan {
   // row.
   template <class Fn>
   FASTCTR_INLINE void for_runs(Range rows, const Fn& fn) const {
-    for (int64_t i = rows.begin, start = 0, end = fields; i < rows.end; start += end - ++i) {
+    for (int64_t i = rows.begin, start = 0, end = fields; i < rows.end; ++i) {
       for (int64_t j = i + 1; j < end; j += N) fn(i, j, start + j - i - 1);
+      start += end - i - 1;
     }
   }
 
@@ -95,52 +95,6 @@ T score(const Plan<T> plan, const T* hidden, int64_t count, T* scores, T peak) {
   return peak;
 }
 
-template <class T>
-void forward(const PairwiseAttentionForward& call, Runtime& runtime) {
-  if (suits_across(call)) return forward_across<T>(call, runtime);
-  constexpr int N = kLanes<T>;
-  const Plan<T> plan(call, runtime);
-  const int64_t dim = plan.dim, all = plan.pairs.count();
-  const Workers workers(runtime, call.batch, plan.work(call.batch));
-  const auto xts = workers.scratch<T>(dim * plan.ldx),
-             slabs = workers.scratch<T>((dim + plan.width + 1) * plan.ld);
-  const auto rows_of_pairs = workers.scratch<T>(2 * plan.row), sums = workers.scratch<T>(2 * dim);
-
-  workers.split([&](Range batch, int64_t worker) {
-    T *xt = xts[worker], *v = slabs[worker], *hidden = v + dim * plan.ld,
-      *terms = hidden + plan.width * plan.ld;
-    T *scores = rows_of_pairs[worker], *scale = scores + plan.row, *pooled = sums[worker],
-      *part = pooled + dim;
-    std::fill_n(xt, dim * plan.ldx, T{});
-    std::fill_n(scale, plan.row, T{1});
-    for (int64_t b = batch.begin; b < batch.end; ++b) {
-      transpose({xt, plan.ldx}, samples(call.x, call.dtype).at(b).rows_of(dim), plan.fields, dim);
-      if (call.scale) copy({scale, 0}, samples(call.scale, call.dtype).at(b), 1, all);
-      std::fill_n(pooled, dim, T{});
-      T peak = std::numeric_limits<T>::lowest(), total = 0;
-      plan.for_slabs([&](Range rows, Range pairs) {
-        plan.form(xt, rows, pairs.size(), v, hidden);
-        const T before = std::exchange(peak, score(plan, hidden, pairs.size(), scores + pairs.begin, peak));
-        const T shrink = exp_nonpositive(splat<N>(before - peak))[0];
-        Vec<T> sum = {};
-        for (int64_t p = 0; p < pairs.size(); p += N) {
-          const Vec<T> e = exp_nonpositive(load(scores + pairs.begin + p) - peak);
-          sum += e;
-          store(terms + p, e * load(scale + pairs.begin + p));
-        }
-        total = total * shrink + fold<1>(sum)[0];
-        dots<T>(1, dim, pairs.size(), terms, 0, v, plan.ld, part, 0);
-        for (int64_t d = 0; d < dim; ++d) pooled[d] = pooled[d] * shrink + part[d];
-      });
-      for (int64_t d = 0; d < dim; ++d) pooled[d] /= total;
-      for (int64_t p = 0; p < all; p += N)
-        store(scores + p, exp_nonpositive(load(scores + p) - peak) / total);
-      copy(samples(call.out, call.dtype).at(b), {pooled, 0}, 1, dim);
-      copy(samples(call.attention, call.dtype).at(b), {scores, 0}, 1, all);
-    }
-  });
-}
-
 // One worker's backward, a sample at a time. The parameters' gradients add up in `sums`: weight, bias,
 // projection.
 template <class T>
@@ -164,17 +118,9 @@ class Backward {
     fn(&Self::grad_, plan.dim);
   }
 
-  static int64_t scratch_size(const Plan<T>& plan) {
-    int64_t size = 0;
-    for_arrays(plan, [&](auto, int64_t count) { size += count; });
-    return size;
-  }
-
   Backward(const PairwiseAttentionBackward& call, const Plan<T>& plan, T* scratch)
       : call_(call), plan_(plan) {
-    std::fill_n(scratch, scratch_size(plan), T{});
-    for_arrays(plan,
-               [&](auto array, int64_t count) { this->*array = std::exchange(scratch, scratch + count); });
+    carve(*this, plan, scratch);
     transpose({back_, plan.width + 1}, {plan.weight, plan.dim}, plan.width, plan.dim);
   }
 
@@ -245,6 +191,9 @@ class Backward {
     }
     const T mean = dot<T>(all, a, ds);
     each([=](int64_t p) { store(ds + p, load(a + p) * (load(ds + p) - mean)); });
+    const T excess =
+        sum_terms<T>(all, [=]<int Width>(int64_t p) { return load<Width>(ds + p); });  // see routes.h
+    each([=](int64_t p) { store(ds + p, load(ds + p) - load(a + p) * excess); });
     for (T* row : {ds, scaled, spare})
       store(row + all, Vec<T>{});  // so that no NaN waits for the next sample
   }
@@ -305,16 +254,61 @@ class Backward {
   T *slab_sums_, *back_, *grad_;           // like `sums`; [D,A+1], for dv; [D]
 };
 
+}  // namespace
+
 template <class T>
-void backward(const PairwiseAttentionBackward& call, Runtime& runtime) {
-  if (suits_across(call)) return backward_across<T>(call, runtime);
+void forward_within(const PairwiseAttentionForward& call, Runtime& runtime) {
+  constexpr int N = kLanes<T>;
   const Plan<T> plan(call, runtime);
-  const int64_t size = Backward<T>::sums_size(plan), slabs = ceil_div(plan.pairs.count(), kSlabPairs);
+  const int64_t dim = plan.dim, all = plan.pairs.count();
+  const Workers workers(runtime, call.batch, plan.work(call.batch));
+  const auto xts = workers.scratch<T>(dim * plan.ldx), vs = workers.scratch<T>(dim * plan.ld);
+  const auto hiddens = workers.scratch<T>(plan.width * plan.ld), all_terms = workers.scratch<T>(plan.ld);
+  const auto all_scores = workers.scratch<T>(plan.row), scales = workers.scratch<T>(plan.row);
+  const auto pooleds = workers.scratch<T>(dim), parts = workers.scratch<T>(dim);
+
+  workers.split([&](Range batch, int64_t worker) {
+    T *xt = xts[worker], *v = vs[worker], *hidden = hiddens[worker], *terms = all_terms[worker];
+    T *scores = all_scores[worker], *scale = scales[worker], *pooled = pooleds[worker], *part = parts[worker];
+    std::fill_n(xt, dim * plan.ldx, T{});
+    std::fill_n(scale, plan.row, T{1});
+    for (int64_t b = batch.begin; b < batch.end; ++b) {
+      transpose({xt, plan.ldx}, samples(call.x, call.dtype).at(b).rows_of(dim), plan.fields, dim);
+      if (call.scale) copy({scale, 0}, samples(call.scale, call.dtype).at(b), 1, all);
+      std::fill_n(pooled, dim, T{});
+      T peak = std::numeric_limits<T>::lowest(), total = 0;
+      plan.for_slabs([&](Range rows, Range pairs) {
+        plan.form(xt, rows, pairs.size(), v, hidden);
+        const T before = std::exchange(peak, score(plan, hidden, pairs.size(), scores + pairs.begin, peak));
+        const T shrink = exp_nonpositive(splat<N>(before - peak))[0];
+        Vec<T> sum = {};
+        for (int64_t p = 0; p < pairs.size(); p += N) {
+          const Vec<T> e = exp_nonpositive(load(scores + pairs.begin + p) - peak);
+          sum += e;
+          store(terms + p, e * load(scale + pairs.begin + p));
+        }
+        total = total * shrink + fold<1>(sum)[0];
+        dots<T>(1, dim, pairs.size(), terms, 0, v, plan.ld, part, 0);
+        for (int64_t d = 0; d < dim; ++d) pooled[d] = pooled[d] * shrink + part[d];
+      });
+      for (int64_t d = 0; d < dim; ++d) pooled[d] /= total;
+      for (int64_t p = 0; p < all; p += N)
+        store(scores + p, exp_nonpositive(load(scores + p) - peak) / total);
+      copy(samples(call.out, call.dtype).at(b), {pooled, 0}, 1, dim);
+      copy(samples(call.attention, call.dtype).at(b), {scores, 0}, 1, all);
+    }
+  });
+}
+
+template <class T>
+void backward_within(const PairwiseAttentionBackward& call, Runtime& runtime) {
+  const Plan<T> plan(call, runtime);
+  const int64_t size = Backward<T>::sums_size(plan), slabs = ceil_div(plan.pairs.count(), kWithinSlab);
   const int64_t block_samples =
-      std::clamp<int64_t>(std::min(call.batch / 64, kSumBlock / slabs), 1, kSumBlock);
+      std::clamp<int64_t>(std::min(call.batch / kMostParts, kSumBlock / slabs), 1, kSumBlock);
   const Partials<T> partials(runtime, size, ceil_div(call.batch, block_samples), Budget::whole_parts);
   const Workers workers(runtime, partials.parts(), 3 * plan.work(call.batch));
-  const auto scratch = workers.scratch<T>(Backward<T>::scratch_size(plan));
+  const auto scratch = workers.scratch<T>(carved_size<T, Backward<T>>(plan));
   workers.deal([&](int64_t part, int64_t worker) {
     Backward<T> sample(call, plan, scratch[worker]);
     std::fill_n(partials[part], size, T{});
@@ -328,8 +322,9 @@ void backward(const PairwiseAttentionBackward& call, Runtime& runtime) {
   store_parameter_gradients(call, partials.total());
 }
 
-}  // namespace
-}  // namespace fastctr::cpu::FASTCTR_ISA
+template decltype(forward_within<float>) forward_within<float>;
+template decltype(forward_within<double>) forward_within<double>;
+template decltype(backward_within<float>) backward_within<float>;
+template decltype(backward_within<double>) backward_within<double>;
 
-FASTCTR_CPU_KERNEL(PairwiseAttentionForward, forward<Real<S>>)
-FASTCTR_CPU_KERNEL(PairwiseAttentionBackward, backward<Real<S>>)
+}  // namespace fastctr::cpu::FASTCTR_ISA

@@ -116,8 +116,8 @@ struct Groups {
   // Room for parts of up to `longest` places, for each worker.
   struct Scratch {
     int64_t longest;
-    PerWorker<int64_t> rows;
-    PerWorker<Place> places;
+    Arrays<int64_t> rows;
+    Arrays<Place> places;
 
     Scratch(const Workers& workers, int64_t longest)
         : longest(longest),
