@@ -1,6 +1,6 @@
 """Every op against the best plain PyTorch over a grid of shapes, to find where it is weakest.
 
-python benchmarks/sweep.py [OP ...] [--scale N] [--json FILE]
+python benchmarks/sweep.py [OP ...] [--scale N] [--json FILE] [--stock-mkl]
 """
 
 import argparse
@@ -16,12 +16,15 @@ import torch
 from fastctr._catalog import CATALOG, Row
 from fastctr.bench._cases import Case
 from fastctr.bench._measure import Call, peak_memory, race
+from fastctr.bench._mkl import restart_with_fast_mkl
 from fastctr.bench._report import OURS
 from fastctr.bench._run import contenders
 from fastctr.bench._workload import Workload
 
 CPU = torch.device("cpu")
-FIELDS, DIMS, BATCHES = (3, 10, 24, 39, 100), (4, 8, 10, 16, 40, 64, 128), (1, 64, 4096)
+FIELDS = (3, 10, 17, 23, 24, 39, 57, 100)
+DIMS = (4, 8, 10, 12, 16, 24, 40, 56, 64, 128)
+BATCHES = (1, 64, 4096)
 TURN, CLEAR_LEAD = 0.004, 1.5
 MOST_BYTES, MOST_FLOPS = 64e6, 5e9  # that a rival's forward holds, and that a step needs
 TABLE_NUMBERS = 2**22  # the most in field_aware_inner's table
@@ -83,7 +86,10 @@ def main() -> None:
     parser.add_argument("ops", nargs="*", metavar="OP", default=list(CATALOG))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the limits on a point's size")
     parser.add_argument("--json", type=Path, help="writes every point")
+    parser.add_argument("--stock-mkl", action="store_true", help="on AMD, leaves MKL on its slower kernels")
     args = parser.parse_args()
+    if not args.stock_mkl:
+        restart_with_fast_mkl()
 
     print("| op | points | step, mean | step, worst | forward, mean | forward, worst |")
     print("| --- | ---: | ---: | --- | ---: | --- |")

@@ -25,14 +25,14 @@ def _exit(number: int, frame: object) -> None:
 
 def finish() -> None:
     """Searching torch's objects for cycles, as they load and again at the exit, would take over a second."""
-    if _IS_THE_COMMAND:
+    if IS_THE_COMMAND:
         gc.freeze()
         gc.enable()
         atexit.register(gc.freeze)
 
 
-_IS_THE_COMMAND = _is_the_command()
-if _IS_THE_COMMAND:
+IS_THE_COMMAND = _is_the_command()
+if IS_THE_COMMAND:
     gc.disable()
     for _number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(_number) != signal.SIG_IGN:

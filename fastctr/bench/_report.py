@@ -56,6 +56,7 @@ def setting(machine: Record) -> str:
     precision = "TF32 allowed" if machine.get("tf32", True) else "no TF32"
     where = [machine["isa"], threads] if machine["device"] == "cpu" else [precision]
     where += ["graph replays"] if machine.get("graphs") else []
+    where += [f"MKL's {machine['mkl']} kernels"] if machine.get("mkl") and machine["device"] == "cpu" else []
     return ", ".join([machine["processor"], *where, machine["dtype"], f"torch {machine['torch']}"])
 
 
@@ -79,8 +80,9 @@ def text_case(case: Record) -> str:
     title = f"{case['op']} {case['shape']}"
     if not case["right"]:
         return f"{title}\n  WRONG, so not timed: its error against the float64 reference is {error}\n"
+    routes = ", ".join(route.partition(".")[2] for route in case.get("routes", []))
     lines = [
-        f"{title} (error {error})",
+        f"{title} (error {error}{f'; route {routes}' if routes else ''})",
         _COLUMNS.format("", "forward ms", "", "step ms", "", "peak MB", "GB/s", "GFLOP/s", "x floor"),
     ]
     for name, result in case["contenders"].items():

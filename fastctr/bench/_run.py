@@ -12,8 +12,10 @@ import torch
 
 from .. import __version__, build_info
 from .._catalog import Function, Row
+from .._library import _C
 from ._cases import Case
 from ._measure import Call, as_graph, copy_bandwidth, matrix_rate, peak_memory, race, unless_out_of_memory
+from ._mkl import mkl_setting
 from ._report import OURS, Record
 from ._workload import Workload
 
@@ -48,6 +50,7 @@ def describe_machine(settings: Settings) -> Record:
         "dtype": str(settings.dtype).removeprefix("torch."),
         "threads": torch.get_num_threads(),
         "isa": build_info()["isa"],
+        "mkl": mkl_setting(),
         "torch": str(torch.__version__),
         "fastctr": __version__,
         "rounds": settings.rounds,
@@ -81,6 +84,7 @@ def run_case(case: Case, settings: Settings, machine: Record, progress: Callable
     row, device = case.row, settings.device
     progress("checking")
     work = Workload(case, device, settings.dtype, settings.tf32)
+    _C.routes_taken()  # forgets those of earlier calls
     error, right = work.check(row.op)
     moved, flops = work.least_bytes(), row.flops(**case.config)
     record: dict[str, Any] = {
@@ -90,6 +94,7 @@ def run_case(case: Case, settings: Settings, machine: Record, progress: Callable
         "headline": case.config not in row.configs[1:],
         "error": error if math.isfinite(error) else None,
         "right": right,
+        "routes": _C.routes_taken(),
         "bytes": moved,
         "flops": flops,
         "floor_seconds": max(moved / machine["bytes_per_second"], flops / machine["flops_per_second"]),

@@ -10,11 +10,12 @@ from types import ModuleType
 
 import torch
 
-from .. import build_info
+from .. import _startup, build_info
 from .._catalog import CATALOG
 from ..bench import _report
 from ..bench._cases import Case, as_typed, flag, known_values, select
 from ..bench._measure import unless_out_of_memory, within_free_memory
+from ..bench._mkl import restart_with_fast_mkl
 from ..bench._report import Record
 from ..bench._run import Settings, describe_machine, run_case
 
@@ -44,6 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tf32", action=switch, help="let every contender use TF32 in float32 (default: on CUDA)")
     about = "multiply the built-in batches; repeat it to run several (default: 1, and on CUDA 8 and 32)"
     add("--batch-factor", type=int, action="append", metavar="N", help=about)
+    add(
+        "--stock-mkl", action="store_true", help="on AMD, leave MKL on the slower kernels that it picks there"
+    )
     add("--quick", action="store_true", help="one shape an op, and fewer turns")
 
     add = parser.add_argument_group("output").add_argument
@@ -86,6 +90,8 @@ def run(args: argparse.Namespace) -> int:
         if not args.markdown:
             print(_report.text_heading(machine), *map(_report.text_case, records), sep="\n")
     else:
+        if _startup.IS_THE_COMMAND and args.device == "cpu" and not args.stock_mkl:
+            restart_with_fast_mkl()
         machine, records = _measure(cases, _settings(args), show=not args.markdown)
     if args.markdown:
         print(_report.markdown(machine, records))

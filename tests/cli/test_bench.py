@@ -190,3 +190,10 @@ def test_replays_are_timed_and_a_rival_that_cannot_be_captured_is_named(monkeypa
 def test_bad_gpu_options_are_named(capsys, options, message):
     assert main(["bench", *options.split()]) != 0
     assert message in capsys.readouterr().err
+
+
+def test_it_prints_the_routes_taken(capsys):
+    assert main(["bench", "graph_propagate", "bi_interaction", *TINY]) == 0
+    titles = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if "(error" in line}
+    assert titles["graph_propagate"].endswith("; route by_samples)")
+    assert "route" not in titles["bi_interaction"]
