@@ -103,6 +103,7 @@ void forward(const FactorizedInnerForward& call, Runtime& runtime) {
       const Range batch = plan.x.block(hand.task);
       ahead.start(plan.x.block(hand.next));
       ahead.add(call.x, call.dtype, plan.x.length());
+      ahead.add(call.out, call.dtype, plan.width);
       const Strided<T> x = plan.gather(xs[worker], call.x, batch);
       for (int64_t slab = 0; slab < plan.slabs(); ++slab) {
         const Range heads = plan.slab(slab);
@@ -139,6 +140,7 @@ void backward(const FactorizedInnerBackward& call, Runtime& runtime) {
       ahead.start(plan.x.block(step.next));
       ahead.add(call.x, call.dtype, plan.x.length());
       ahead.add(call.grad, call.dtype, plan.width);
+      grad_xs.expect(ahead, plan.x.block(step.next));
       const Strided<T> x = plan.gather(xs[worker], call.x, batch);
       for (int64_t slab = 0; slab < plan.slabs(); ++slab) {
         const Range heads = plan.slab(slab);

@@ -46,6 +46,7 @@ void forward_across(const PairwiseInnerForward& call, Runtime& runtime) {
       const Range batch = shapes.x.block(block);
       ahead.start(shapes.x.block(block + 1));
       ahead.add(call.x, call.dtype, shapes.x.length());
+      outs.expect(ahead, batch);
       to_lanes(x, samples(call.x, call.dtype), batch, shapes.x.length());
       for (int64_t band = 0; band < ceil_div(call.fields, kDotRows); ++band) {
         const Range rows = block_of(call.fields, kDotRows, band), terms = pairs.terms(rows);
@@ -78,6 +79,7 @@ void backward_across(const PairwiseInnerBackward& call, Runtime& runtime) {
       ahead.start(shapes.x.block(block + 1));
       ahead.add(call.x, call.dtype, size);
       ahead.add(call.grad, call.dtype, pairs.count());
+      grad_xs.expect(ahead, batch);
       to_lanes(x, samples(call.x, call.dtype), batch, size);
       to_lanes(dz, samples(call.grad, call.dtype), batch, pairs.count());
       std::fill_n(dx, size * N, T{});
@@ -142,6 +144,7 @@ void backward_within(const PairwiseInnerBackward& call, Runtime& runtime) {
       ahead.start(shapes.x.block(block + 1));
       ahead.add(call.grad, call.dtype, pairs.count());
       ahead.add(call.x, call.dtype, fields * dim);
+      grad_xs.expect(ahead, shapes.x.block(block + 1));
       copy({triangle, pairs.count()}, samples(call.grad, call.dtype).at(batch.begin), batch.size(),
            pairs.count());
       for (int64_t b = 0; b < batch.size(); ++b)

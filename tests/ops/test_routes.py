@@ -12,6 +12,8 @@ from tests.support.backend import use_threads
 pytestmark = [pytest.mark.kernel, pytest.mark.cpu_only]
 
 LINEAR = {"layers": (26, 50), "activation": None}
+SPLIT = {"bias": True, "split_half": True}
+LONG_ROWS = "forward_long_rows backward_long_rows"
 PLAIN = {"mixed": False, "values": False}
 
 # An op, its sizes, and all the routes that a step takes there. The sizes are ragged, and but for those of few
@@ -19,6 +21,12 @@ PLAIN = {"mixed": False, "values": False}
 STEPS = [
     ("cin", at(139, 7, 10, **LINEAR), "cin", "forward_blocks backward_blocks folded pooled_first"),
     ("cin", at(1, 7, 3, **LINEAR), "cin", "forward_few backward_few pooled_first"),
+    (
+        "cin",
+        at(139, 3, 21, **LINEAR, **SPLIT),
+        "cin",
+        f"forward_blocks backward_blocks folded pooled_first {LONG_ROWS}",
+    ),
     ("cin_layer", at(3, 17, 24, maps=9, width=75), "cin", "forward_blocks backward_few"),
     ("field_aware_inner", at(300, 23, 4, rows=46, **PLAIN), "field_aware_inner", "all_pairs"),
     ("field_aware_inner", at(37, 17, 31, rows=999, **PLAIN), "field_aware_inner", "all_pairs"),
@@ -78,6 +86,13 @@ def test_a_step_takes_its_routes_with_the_same_bits_on_any_threads(backend, row,
 @pytest.mark.parametrize(("row", "config"), [param(name, sizes) for name, sizes, *_ in STEPS])
 def test_the_routes_are_right(backend, row, config, dtype):
     check_shape(backend, row, config, dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_long_rows_add_to_the_gradients_of_other_maps(backend, dtype):
+    """The second half of the middle layer is only pooled, and comes after the first."""
+    row = CATALOG["cin"]
+    check_shape(backend, row, at(41, 3, 19, layers=(6, 10, 7), **SPLIT), dtype)
 
 
 @pytest.mark.parametrize(("row", "config"), [param(*step) for step in STREAMED])

@@ -194,21 +194,15 @@ void backward_parameters(const CinLayerBackward& call, Runtime& runtime) {
   if (call.grad_weight) store_grad_weight(call, plan, total, wide, runtime);
 }
 
-Route route_of(const CinLayerBackward& call) {
-  const int64_t lines = call.batch * call.dim, columns = call.pools_first() ? call.batch : lines;
-  const bool short_sum = call.out_maps <= kLeastChunkMaps * kSumBlock;  // dz is a running sum over the chunks
-  return columns <= kMostFewColumns && lines <= kMostFewLines && short_sum ? Route::cin_backward_few
-                                                                           : Route::cin_backward_blocks;
-}
+}  // namespace
 
 template <class T>
-void backward(const CinLayerBackward& call, Runtime& runtime) {
-  if (take(route_of(call)) == Route::cin_backward_few) return backward_few<T>(call, runtime);
+void backward_blocks(const CinLayerBackward& call, Runtime& runtime) {
   if (call.grad_hidden || call.grad_x) backward_inputs<T>(call, runtime);
   if (call.grad_weight || call.grad_bias) backward_parameters<T>(call, runtime);
 }
 
-}  // namespace
-}  // namespace fastctr::cpu::FASTCTR_ISA
+template decltype(backward_blocks<float>) backward_blocks<float>;
+template decltype(backward_blocks<double>) backward_blocks<double>;
 
-FASTCTR_CPU_KERNEL(CinLayerBackward, backward<Real<S>>)
+}  // namespace fastctr::cpu::FASTCTR_ISA

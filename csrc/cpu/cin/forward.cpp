@@ -35,43 +35,6 @@ class Epilogue {
   const T* bias_;
 };
 
-template <class T>
-void forward_blocks(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime) {
-  const Pairs& pairs = plan.pairs;
-  const Source stored = plan.weight(runtime);
-  const T* weight = real_parameter<T>(runtime, stored.data, stored.dtype, call.out_maps * pairs.count());
-  const int64_t slab = plan.layout.depth > 1 ? kDeepSlab : kForwardSlab;
-  const int64_t spare_threads = Workers::worthwhile(runtime, plan.work()) / plan.blocks();
-  const int64_t groups = std::clamp<int64_t>(spare_threads, 1, ceil_div(call.out_maps, kLeastGroupMaps));
-  const Workers workers(runtime, plan.blocks() * groups, plan.work());
-  const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
-  const auto ys = workers.scratch<T>(ceil_div(call.out_maps, groups) * plan.ld);
-  const auto zs = workers.scratch<T>(std::max(slab, call.fields) * kStrip<T>);
-  const Epilogue<T> finish(call, plan, runtime, workers);
-
-  workers.deal_ahead([&](Workers::Hand hand, int64_t worker) {
-    for (Lookahead ahead; hand; hand.advance()) {
-      const Range batch = plan.batch(hand.task / groups),
-                  maps = share(call.out_maps, groups, hand.task % groups);
-      plan.expect(ahead, hand.next / groups);
-      ahead.add_samples(call.maps, call.dtype, call.out_maps * call.dim, batch);
-      T *x = xs[worker], *y = ys[worker], *z = zs[worker];
-      const T* hidden = plan.load_inputs(hiddens[worker], x, {0, pairs.rows}, batch);
-      for (int64_t k = 0; k < pairs.rows;) {
-        const Range rows = pairs.slab(k, pairs.rows, slab), terms = pairs.terms(rows);
-        const T* w = weight + maps.begin * pairs.count() + terms.begin;
-        plan.for_strips(batch, [&](int64_t n, int64_t columns) {
-          form_products(pairs, rows, plan.layout, hidden + n, x + n, z, kStrip<T>, columns);
-          gemm<T>(maps.size(), columns, terms.size(), {w, pairs.count()}, z, kStrip<T>, y + n, plan.ld,
-                  {.add = k > 0, .ahead = &ahead});
-        });
-        k = rows.end;
-      }
-      finish(y, maps, batch, worker);
-    }
-  });
-}
-
 // z^T as [N,T], for all the columns there are.
 template <class T>
 const T* transposed_products(const CinPlan<T>& plan, Runtime& runtime) {
@@ -101,10 +64,54 @@ const T* transposed_products(const CinPlan<T>& plan, Runtime& runtime) {
   return z;
 }
 
+}  // namespace
+
+template <class T>
+void forward_blocks(const CinLayerForward& call, Runtime& runtime) {
+  const CinPlan<T> plan(call, pools_first(call), kForwardColumns);
+  plan.take_routes();
+  const Pairs& pairs = plan.pairs;
+  const Source stored = plan.weight(runtime);
+  const T* weight = real_parameter<T>(runtime, stored.data, stored.dtype, call.out_maps * pairs.count());
+  const int64_t slab = plan.layout.depth > 1 ? kDeepSlab : kForwardSlab;
+  const int64_t spare_threads = Workers::worthwhile(runtime, plan.work()) / plan.blocks();
+  const int64_t groups = std::clamp<int64_t>(spare_threads, 1, ceil_div(call.out_maps, kLeastGroupMaps));
+  const Workers workers(runtime, plan.blocks() * groups, plan.work());
+  const auto hiddens = workers.scratch<T>(plan.hidden_size()), xs = workers.scratch<T>(plan.x_size());
+  const auto ys = workers.scratch<T>(ceil_div(call.out_maps, groups) * plan.ld);
+  const auto zs = workers.scratch<T>(std::max(slab, call.fields) * kStrip<T>);
+  const Epilogue<T> finish(call, plan, runtime, workers);
+
+  workers.deal_ahead([&](Workers::Hand hand, int64_t worker) {
+    for (Lookahead ahead; hand; hand.advance()) {
+      const Range batch = plan.batch(hand.task / groups),
+                  maps = share(call.out_maps, groups, hand.task % groups);
+      plan.expect(ahead, hand.next / groups);
+      ahead.add_samples(call.maps, call.dtype, call.out_maps * call.dim, batch);
+      ahead.add_samples(call.pooled, call.dtype, call.out_maps, batch);
+      T *x = xs[worker], *y = ys[worker], *z = zs[worker];
+      const T* hidden = plan.load_inputs(hiddens[worker], x, {0, pairs.rows}, batch);
+      for (int64_t k = 0; k < pairs.rows;) {
+        const Range rows = pairs.slab(k, pairs.rows, slab), terms = pairs.terms(rows);
+        const T* w = weight + maps.begin * pairs.count() + terms.begin;
+        plan.for_strips(batch, [&](int64_t n, int64_t columns) {
+          form_products(pairs, rows, plan.layout, hidden + n, x + n, z, kStrip<T>, columns);
+          gemm<T>(maps.size(), columns, terms.size(), {w, pairs.count()}, z, kStrip<T>, y + n, plan.ld,
+                  {.add = k > 0, .ahead = &ahead});
+        });
+        k = rows.end;
+      }
+      finish(y, maps, batch, worker);
+    }
+  });
+}
+
 // Too few columns to fill a panel, as in serving one request: the lanes lie along T, and W is read once, as
 // it is.
 template <class T>
-void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& runtime) {
+void forward_few(const CinLayerForward& call, Runtime& runtime) {
+  const CinPlan<T> plan(call, pools_first(call), kForwardColumns);
+  plan.take_routes();
   constexpr int64_t kMaps = 4;  // a tile of `dots`
   const Range batch{0, call.batch};
   const int64_t columns = plan.columns(batch), terms = plan.pairs.count(),
@@ -135,20 +142,9 @@ void forward_few(const CinLayerForward& call, const CinPlan<T>& plan, Runtime& r
   });
 }
 
-template <class T>
-Route route_of(const CinPlan<T>& plan) {
-  return plan.all_columns() < kLeastForwardColumns<T> ? Route::cin_forward_few : Route::cin_forward_blocks;
-}
+template decltype(forward_blocks<float>) forward_blocks<float>;
+template decltype(forward_blocks<double>) forward_blocks<double>;
+template decltype(forward_few<float>) forward_few<float>;
+template decltype(forward_few<double>) forward_few<double>;
 
-template <class T>
-void forward(const CinLayerForward& call, Runtime& runtime) {
-  const CinPlan<T> plan(call, pools_first(call), kForwardColumns);
-  plan.take_routes();
-  if (take(route_of(plan)) == Route::cin_forward_few) return forward_few(call, plan, runtime);
-  forward_blocks(call, plan, runtime);
-}
-
-}  // namespace
 }  // namespace fastctr::cpu::FASTCTR_ISA
-
-FASTCTR_CPU_KERNEL(CinLayerForward, forward<Real<S>>)

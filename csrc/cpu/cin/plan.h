@@ -104,8 +104,18 @@ class CinPlan : public Columns<T> {
   }
 };
 
-// The backward of backward_few.cpp.
+// The routes, among which entry.cpp chooses.
+template <class T>
+void forward_blocks(const CinLayerForward& call, Runtime& runtime);
+template <class T>
+void forward_few(const CinLayerForward& call, Runtime& runtime);
+template <class T>
+void forward_long_rows(const CinLayerForward& call, Runtime& runtime);
+template <class T>
+void backward_blocks(const CinLayerBackward& call, Runtime& runtime);
 template <class T>
 void backward_few(const CinLayerBackward& call, Runtime& runtime);
+template <class T>
+void backward_long_rows(const CinLayerBackward& call, Runtime& runtime);
 
 }  // namespace fastctr::cpu::FASTCTR_ISA

@@ -11,7 +11,7 @@ namespace fastctr::cpu::FASTCTR_ISA {
 class Lookahead {
  public:
   // Starts on a block. It is taken to be as much work as the one before it, so the first fetches nothing.
-  void start(Range next) {
+  void start(Range next = {}) {
     next_ = next;
     expected_work_ = std::exchange(work_, 0);
     regions_ = region_ = 0;
@@ -21,15 +21,18 @@ class Lookahead {
   // Adds the next block of a tensor, in the order of use.
   void add(Input tensor, DType dtype, int64_t length) { add_samples(tensor, dtype, length, next_); }
 
-  // Adds any samples of a tensor, such as those that this block is going to write. A tensor with large gaps
-  // between its samples is left to the processor.
+  // Adds any samples of a tensor, such as those that this block is going to write.
   void add_samples(Input tensor, DType dtype, int64_t length, Range batch) {
-    if (!tensor || tensor.stride > 2 * length || batch.size() <= 0 || expected_work_ == 0) return;
+    if (tensor && batch.size() > 0) add_rows(samples(tensor, dtype).at(batch.begin), batch.size(), length);
+  }
+
+  void add_rows(Source matrix, int64_t rows, int64_t columns) {
     FASTCTR_ASSERT(regions_ < kMostRegions);
-    const char* begin = static_cast<const char*>(samples(tensor, dtype).at(batch.begin).data);
-    const int64_t bytes = ((batch.size() - 1) * tensor.stride + length) * size_of(dtype);
-    if (bytes_ + bytes > kMostAheadBytes) return;
-    pending_[regions_++] = {begin, begin + bytes};
+    if (matrix.ld == columns) columns *= std::exchange(rows, 1);
+    const int64_t size = size_of(matrix.dtype), bytes = rows * (columns * size + kLineBytes);
+    if (expected_work_ == 0 || bytes_ + bytes > kMostAheadBytes) return;
+    const auto row = reinterpret_cast<uintptr_t>(matrix.data);
+    pending_[regions_++] = {row, row & -kLineBytes, rows, columns * size, matrix.ld * size};
     bytes_ += bytes;
     pace_ = ceil_div(bytes_ << kFractionBits, expected_work_);
   }
@@ -37,22 +40,35 @@ class Lookahead {
   // Reports some work, in any unit that the whole kernel keeps to, and fetches its share.
   FASTCTR_INLINE void advance(int64_t work) {
     work_ += work;
-    if (region_ == regions_) return;
-    owed_ += work * pace_;
-    Region& region = pending_[region_];
-    const char *next = region.next, *end = std::min(region.end, next + (owed_ >> kFractionBits));
-    for (; next < end; next += 64) __builtin_prefetch(next, /*write=*/0, /*as far as L2*/ 2);
-    owed_ -= (next - region.next) << kFractionBits;
-    region.next = next;
-    region_ += next >= region.end;
+    if (region_ < regions_) fetch(work);
   }
 
  private:
-  static constexpr int kMostRegions = 8, kFractionBits = 10;
+  static constexpr int kMostRegions = 8, kFractionBits = 10, kLineBytes = 64;
 
   struct Region {
-    const char *next, *end;
+    uintptr_t row, line;  // the addresses that come next
+    int64_t rows, row_bytes, stride_bytes;
   };
+
+  [[gnu::noinline]] void fetch(int64_t work) {
+    owed_ += work * pace_;
+    int64_t lines = (owed_ >> kFractionBits) / kLineBytes;
+    owed_ -= lines * kLineBytes << kFractionBits;
+    while (lines > 0 && region_ < regions_) {
+      Region& region = pending_[region_];
+      const uintptr_t end = region.row + region.row_bytes;
+      uintptr_t line = region.line;
+      for (; lines > 0 && line < end; --lines, line += kLineBytes)
+        __builtin_prefetch(reinterpret_cast<const void*>(line), /*write=*/0, /*as far as L2*/ 2);
+      if (line >= end) {
+        region.row += region.stride_bytes;
+        line = region.row & -kLineBytes;
+        region_ += --region.rows == 0;
+      }
+      region.line = line;
+    }
+  }
 
   Range next_ = {};
   Region pending_[kMostRegions];

@@ -20,7 +20,9 @@ class Partials {
     FASTCTR_ASSERT(size % kLanes<T> == 0 && blocks > 0);
     const int64_t affordable =
         std::clamp<int64_t>(static_cast<int64_t>(budget) / std::max<int64_t>(size, 1), 1, kMostParts);
-    parts_ = std::max(std::min(affordable, blocks / least_blocks), ceil_div(blocks, kSumBlock));
+    // An even number, or a multiple of four, is shared evenly by the usual numbers of threads.
+    const int64_t wanted = std::min(affordable, blocks / least_blocks);
+    parts_ = std::max(wanted - wanted % (wanted >= 8 ? 4 : 2), ceil_div(blocks, kSumBlock));
     sums_ = allocate_arrays<T>(runtime, parts_, size);
   }
 
@@ -62,6 +64,14 @@ class Partials {
       sum_rows({first, 0}, {first, sums_.stride}, parts_, vectors.size() * kLanes<T>);
     });
     return sums_[0];
+  }
+
+  // The same into a tensor, from sums that are [rows,columns] with rows `ld` apart.
+  void store_total(Target target, int64_t rows, int64_t columns, int64_t ld) const {
+    Workers(runtime_, rows, 2 * parts_ * size_).split([&](Range mine, int64_t) {
+      sum_rows(target.at(mine.begin), {sums_[0] + mine.begin * ld, sums_.stride}, parts_, columns,
+               mine.size(), ld);
+    });
   }
 
  private:

@@ -10,8 +10,10 @@
 #define FASTCTR_CPU_ROUTES(ROUTE)           \
   ROUTE(cin, forward_blocks)                \
   ROUTE(cin, forward_few)                   \
+  ROUTE(cin, forward_long_rows)             \
   ROUTE(cin, backward_blocks)               \
   ROUTE(cin, backward_few)                  \
+  ROUTE(cin, backward_long_rows)            \
   ROUTE(cin, folded)                        \
   ROUTE(cin, pooled_first)                  \
   ROUTE(field_aware_inner, all_pairs)       \

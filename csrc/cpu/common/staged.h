@@ -2,6 +2,7 @@
 // for each worker.
 #pragma once
 
+#include "cpu/common/lookahead.h"
 #include "cpu/common/move.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
@@ -87,11 +88,21 @@ class StagedOutput {
         in_place_(!tensor || (shape.dtype == kDType<T> && !worth_streaming<T>(tensor, shape))),
         copies_(workers.scratch<T>(in_place_ ? 0 : shape.most * shape.length())) {}
 
-  // Where to compute a block, and what completes the write.
-  View<T> open(Range batch, int64_t worker) const {
+  // Has `ahead` fetch a block that is to be written in place, since a store waits for its line.
+  void expect(Lookahead& ahead, Range batch) const {
+    if (in_place_) ahead.add_samples(tensor_, shape_.dtype, shape_.length(), batch);
+  }
+
+  // Where to compute a block, and what completes the write. With `filled`, it starts as what the tensor
+  // holds.
+  View<T> open(Range batch, int64_t worker, bool filled = false) const {
     FASTCTR_ASSERT(batch.size() <= shape_.most && batch.end <= shape_.batch);
     if (in_place_) return {tensor_.sample<T>(batch.begin), tensor_.stride};
-    return {copies_[worker], shape_.length()};
+    const View<T> view{copies_[worker], shape_.length()};
+    if (filled)
+      copy({view.data, view.stride}, samples(tensor_, shape_.dtype).at(batch.begin), batch.size(),
+           view.stride);
+    return view;
   }
 
   void close(Range batch, int64_t worker) const {

@@ -131,8 +131,9 @@ namespace graph {
 
 // By samples. A block fills its tiles, and has enough terms for a tile of a weight's gradient.
 inline constexpr int64_t kBlockSamples = 24;
-// Of a part. Its sums are as large as the weights, and cost about a block to write and add up.
-inline constexpr int64_t kLeastBlocks = 2;
+// Of a part, if that leaves two. Its sums are as large as the weights, and cost about a block to write and
+// add up.
+inline constexpr int64_t kLeastBlocks = 3;
 // Fewer samples do not repay transposing the weights.
 inline constexpr int64_t kLeastToTranspose = 8;
 
@@ -173,6 +174,13 @@ inline constexpr int64_t kLeastGroupMaps = 24;
 inline constexpr int64_t kTransposedTerms = 64;
 // With fewer columns, folding W costs more than it saves.
 inline constexpr int64_t kLeastFoldColumns = 64;
+
+// A layer that pools first keeps the lanes along D from this D, and this multiple of F. Its products then
+// cost less than turning hidden on its side. W has at most this many pairs, since it is read for each small
+// block.
+inline constexpr int64_t kLeastLongRow = 16, kLongRowFactor = 2, kMostLongRowTerms = 4096;
+// That block, whose hidden stays in L2, and the blocks of a part, if that leaves two.
+inline constexpr int64_t kLongRowSamples = 32, kLeastLongRowBlocks = 4;
 
 // With fewer columns than a vector and a half, the forward puts the pairs in the lanes.
 template <class T>

@@ -11,9 +11,10 @@ int64_t work_of(const GraphPropagate& call) {
   return call.batch * call.fields * call.dim * (2 * call.dim + call.fields);
 }
 
-// Of h, the result and their gradients.
+// Of h, the result and their gradients. Three blocks become four, which two threads share evenly.
 Blocks blocks_of(const GraphPropagate& call) {
-  return {call.dtype, call.batch, std::min(call.batch, tuning::graph::kBlockSamples), call.fields, call.dim};
+  const int64_t count = ceil_div(call.batch, tuning::graph::kBlockSamples);
+  return {call.dtype, call.batch, ceil_div(call.batch, count == 3 ? 4 : count), call.fields, call.dim};
 }
 
 // A block of [F,D] samples with rows `ld` apart: D in a tensor, and whole vectors in scratch.
@@ -29,19 +30,24 @@ struct Fields {
 template <class T>
 class FieldMaps {
  public:
-  // `applied` is whether `apply` will be called.
-  FieldMaps(const GraphPropagate& call, const void* weight, Runtime& runtime, bool applied = true)
-      : fields_(call.fields),
-        dim_(call.dim),
-        wide_(round_up(dim_, kLanes<T>)),
-        weight_(padded_parameter<T>(runtime, weight, call.dtype, fields_ * dim_, dim_)) {
-    if (!applied || call.batch < tuning::graph::kLeastToTranspose) return;
-    flipped_ = runtime.scratch<T>(fields_ * size());
+  // `applied` and `reversed` are whether `apply` and `apply_transposed` will be called.
+  FieldMaps(const GraphPropagate& call, const void* weight, Runtime& runtime, bool applied, bool reversed)
+      : fields_(call.fields), dim_(call.dim), wide_(round_up(dim_, kLanes<T>)) {
+    const bool flips = applied && call.batch >= tuning::graph::kLeastToTranspose;
+    const bool pads = (reversed || !flips) && (call.dtype != kDType<T> || dim_ < wide_);
+    T* padded = pads ? runtime.scratch<T>(fields_ * size()) : nullptr;
+    weight_ = pads ? padded : static_cast<const T*>(weight);
+    flipped_ = flips ? runtime.scratch<T>(fields_ * size()) : nullptr;
+    if (!pads && !flips) return;
     Workers(runtime, fields_, 4 * fields_ * dim_ * dim_).split([&](Range fields, int64_t) {
-      const int64_t at = fields.begin * size();
-      zero(flipped_ + at + wide_ - kLanes<T>, wide_, fields.size() * dim_, kLanes<T>);
-      transpose_stack({flipped_ + at, wide_}, {weight_ + at, wide_}, dim_, dim_,
-                      {fields.size(), size(), size()});
+      const Source stored = Source{weight, dim_, call.dtype}.at(fields.begin * dim_);
+      const int64_t at = fields.begin * size(), rows = fields.size() * dim_;
+      for (T* matrices : {padded, flipped_}) {
+        if (matrices) zero(matrices + at + wide_ - kLanes<T>, wide_, rows, kLanes<T>);
+      }
+      if (pads) copy({padded + at, wide_}, stored, rows, dim_);
+      if (flips)
+        transpose_stack({flipped_ + at, wide_}, stored, dim_, dim_, {fields.size(), size(), dim_ * dim_});
     });
   }
 
@@ -79,7 +85,7 @@ class FieldMaps {
 
   int64_t fields_, dim_, wide_;
   const T* weight_;
-  T* flipped_ = nullptr;
+  T* flipped_;
 };
 
 // A block in scratch for each worker.
@@ -103,7 +109,8 @@ class FieldBlocks {
 template <class T>
 void forward_by_samples(const GraphPropagateForward& call, Runtime& runtime) {
   const Blocks shape = blocks_of(call);
-  const FieldMaps<T> send(call, call.w_out, runtime), receive(call, call.w_in, runtime);
+  const FieldMaps<T> send(call, call.w_out, runtime, /*applied=*/true, /*reversed=*/false);
+  const FieldMaps<T> receive(call, call.w_in, runtime, /*applied=*/true, /*reversed=*/false);
   const Workers workers(runtime, shape.count(), work_of(call));
   const StagedInput<T> hs(workers, call.h, shape);
   const StagedOutput<T> outs(workers, call.out, shape);
@@ -118,6 +125,7 @@ void forward_by_samples(const GraphPropagateForward& call, Runtime& runtime) {
       ahead.start(shape.block(hand.next));
       ahead.add(call.h, call.dtype, shape.length());
       ahead.add(call.adjacency, call.dtype, call.fields * call.fields);
+      outs.expect(ahead, shape.block(hand.next));
       send.apply(sent, {hs.read(batch, worker), call.dim}, batch.size(), &ahead);
       edges.forward(call, batch, sent.samples, heard.samples, worker, &ahead);
       receive.apply({outs.open(batch, worker), call.dim}, heard, batch.size(), &ahead);
@@ -130,10 +138,11 @@ template <class T>
 void backward_by_samples(const GraphPropagateBackward& call, Runtime& runtime) {
   const Blocks shape = blocks_of(call);
   const int64_t fields = call.fields, dim = call.dim, wide = round_up(dim, kLanes<T>);
-  const FieldMaps<T> send(call, call.w_out, runtime), receive(call, call.w_in, runtime, /*applied=*/false);
+  const FieldMaps<T> send(call, call.w_out, runtime, /*applied=*/true, /*reversed=*/true);
+  const FieldMaps<T> receive(call, call.w_in, runtime, /*applied=*/false, /*reversed=*/true);
   const auto partials_for = [&](void* grad) {
     return Partials<T>(runtime, grad ? fields * dim * wide : 0, shape.count(), Budget::whole_parts,
-                       tuning::graph::kLeastBlocks);
+                       std::clamp<int64_t>(shape.count() / 2, 1, tuning::graph::kLeastBlocks));
   };
   const Partials<T> w_outs = partials_for(call.grad_w_out), w_ins = partials_for(call.grad_w_in);
   const Partials<T>& parts = call.grad_w_out ? w_outs : w_ins;
@@ -153,6 +162,8 @@ void backward_by_samples(const GraphPropagateBackward& call, Runtime& runtime) {
       ahead.add(call.h, call.dtype, shape.length());
       ahead.add(call.grad, call.dtype, shape.length());
       ahead.add(call.adjacency, call.dtype, fields * fields);
+      grad_hs.expect(ahead, batch);
+      edges.expect(ahead, shape.block(step.next));
       const Fields<const T> h{hs.read(batch, worker), dim}, grad{grads.read(batch, worker), dim};
       if (call.grad_adjacency || call.grad_w_in) send.apply(sent, h, count, &ahead);
       if (call.grad_adjacency || call.grad_h || call.grad_w_out)
@@ -166,8 +177,8 @@ void backward_by_samples(const GraphPropagateBackward& call, Runtime& runtime) {
     });
   });
 
-  if (call.grad_w_out) copy({call.grad_w_out, dim, call.dtype}, {w_outs.total(), wide}, fields * dim, dim);
-  if (call.grad_w_in) copy({call.grad_w_in, dim, call.dtype}, {w_ins.total(), wide}, fields * dim, dim);
+  if (call.grad_w_out) w_outs.store_total({call.grad_w_out, dim, call.dtype}, fields * dim, dim, wide);
+  if (call.grad_w_in) w_ins.store_total({call.grad_w_in, dim, call.dtype}, fields * dim, dim, wide);
 }
 
 template decltype(forward_by_samples<float>) forward_by_samples<float>;

@@ -38,7 +38,7 @@ class Edges {
         grads_(workers, grad_adjacency, shape_) {}
 
   void forward(const GraphPropagate& call, Range batch, View<const T> sent, View<T> heard, int64_t worker,
-               Lookahead* ahead = nullptr) const {
+               Lookahead* ahead) const {
     for (int64_t b = 0; b < batch.size(); b += shape_.most) {
       const Range some = run_at(batch, b);
       const View<const T> edges = read(call, some, worker);
@@ -47,9 +47,14 @@ class Edges {
     }
   }
 
+  int64_t at_once() const { return shape_.most; }
+
+  // Has some samples of the adjacency's gradient fetched, if it is wanted.
+  void expect(Lookahead& ahead, Range batch) const { grads_.expect(ahead, batch); }
+
   // Does what the wanted gradients need. `sent` gives way to its gradient once the adjacency has had it.
   void backward(const GraphPropagateBackward& call, Range batch, View<T> sent, View<T> heard,
-                View<const T> grad_heard, int64_t worker, Lookahead* ahead = nullptr) const {
+                View<const T> grad_heard, int64_t worker, Lookahead* ahead) const {
     for (int64_t b = 0; b < batch.size(); b += shape_.most) {
       const Range some = run_at(batch, b);
       const int64_t count = some.size();
