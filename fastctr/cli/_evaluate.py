@@ -4,7 +4,7 @@ import argparse
 import json
 
 from ..training import evaluate
-from ._options import add_data, add_device, add_folder, model, reading
+from ._options import add_data, add_device, add_folder, data_table, model
 
 EXAMPLE = "fastctr evaluate run later.csv --group user"
 
@@ -18,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {"weight": args.weight, "group": args.group, "model": model(args), "device": args.device}
-    print(json.dumps(evaluate(args.folder, args.data, **options, **reading(args)), indent=2))
+    data = data_table(args)
+    columns = {"weight": args.weight or data.weight, "group": args.group or data.group}
+    options = {"model": model(args), "device": args.device, **columns}
+    print(json.dumps(evaluate(args.folder, args.data, **options, **data.reading()), indent=2))
     return 0

@@ -61,11 +61,16 @@ def tables(args: argparse.Namespace) -> dict[str, Any]:
     return found
 
 
-def reading(args: argparse.Namespace) -> dict[str, Any]:
+def data_table(args: argparse.Namespace) -> Any:
+    """The config's [data]."""
     require_extra()
     from ..training._engine.config import read_config
 
-    return read_config(tables(args)).data.reading()
+    return read_config(tables(args)).data
+
+
+def reading(args: argparse.Namespace) -> dict[str, Any]:
+    return data_table(args).reading()
 
 
 def model(args: argparse.Namespace) -> Any:

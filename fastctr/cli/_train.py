@@ -24,9 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="the model's folder. A run cut short resumes from it")
     add("--init", metavar="DIR", help="an earlier CTR model to go on from. It may be the same as --out")
     for name, split in (("--valid", "validation"), ("--test", "test")):
-        add(
-            name, action="append", metavar="FILE", help=f"{split} data, repeatable (default: split from DATA)"
-        )
+        add(name, nargs="+", action="extend", metavar="FILE", help=f"{split} data (default: split from DATA)")
     add("--seed", type=int, metavar="N", help="for the split and the training (default: 0)")
     add("--epochs", type=int, metavar="N", help="the most to train (default: 100)")
     add_config(parser, "a TOML file with any other settings", "training.learning_rate=0.01")

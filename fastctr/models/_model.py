@@ -1,6 +1,7 @@
 """What the CTR and the matching models share."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from torch import nn
 
@@ -21,3 +22,15 @@ class Model(nn.Module):
 
     def _error(self, message: str) -> ValueError:
         return ValueError(f"{type(self).__name__}: {message}")
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, after which each module has its own mode again."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training

@@ -78,19 +78,46 @@ def check_options(kind: type, given: Mapping[str, Any], reserved: Collection[str
             raise ValueError(f"{kind.__name__} has no default for {key}: give it under [model]")
 
 
+def takes_dense(kind: type, options: Mapping[str, Any]) -> bool:
+    """Whether it has an MLP for them. A subclass may pass its keywords on to a built-in model."""
+    base = next(filter(is_built_in, kind.__mro__), None) if _takes_any_keyword(kind) else None
+    known = ({} if base is None else defaults(base)) | dict(options)
+    return "num_dense" in known and bool(known.get("hidden", True))
+
+
 def built(kind: type, *sizes: Any, options: Mapping[str, Any]) -> Any:
-    """JSON has only lists, so an option whose default is a tuple is made one again."""
-    tuples = {key for key, value in defaults(kind).items() if isinstance(value, tuple)}
-    restored = {key: tuple(x) if key in tuples and isinstance(x, list) else x for key, x in options.items()}
-    return kind(*sizes, **restored)
+    """JSON has no tuples or enums, and only text as keys. So an option that was a default is that again."""
+    arguments = dict(options)
+    for key, default in defaults(kind).items():
+        if key in options and json.dumps(options[key]) == json.dumps(default):
+            arguments[key] = default
+        elif isinstance(default, tuple) and isinstance(options.get(key), list):
+            arguments[key] = tuple(options[key])
+    try:
+        return kind(*sizes, **arguments)
+    except TypeError as error:
+        if is_built_in(kind):
+            raise
+        raise ValueError(f"{kind.__name__}(fields, **{arguments}) failed: {error}") from error
 
 
 def code_digest(kind: type) -> str:
-    """Changes when a method of a user's class is edited. It needs no source file, which a notebook lacks."""
-    own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in ("torch", "fastctr")]
-    methods = [each for base in own for each in vars(base).values() if inspect.isfunction(each)]
-    parts = [part for method in methods for part in _instructions(method.__code__)]
-    return hashlib.sha256(repr([parts, defaults(kind), recipe_of(kind)]).encode()).hexdigest()
+    """Changes when a user's class is edited. It needs no source file, which a notebook lacks."""
+    parts: list[object] = [defaults(kind), recipe_of(kind)]
+    for base in kind.__mro__:
+        if base.__module__.partition(".")[0] in ("torch", "fastctr", "builtins"):
+            continue
+        for name, member in vars(base).items():
+            function = inspect.unwrap(getattr(member, "fget", member))
+            if inspect.isfunction(function):
+                parts += [
+                    name,
+                    *_instructions(function.__code__),
+                    *filter(_is_plain, function.__defaults__ or ()),
+                ]
+            elif _is_plain(member) and not name.startswith("__"):
+                parts += [name, member]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _instructions(code: CodeType) -> Iterator[object]:

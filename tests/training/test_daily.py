@@ -141,10 +141,29 @@ def test_down_sampled_negatives_give_the_scores_and_metrics_of_all_rows(capsys):
     assert "test: by their rate of clicks, these rows are not down-sampled" in said
 
 
-def test_a_regression_keeps_the_digits_of_a_label_far_from_zero():
+def test_a_held_out_file_that_may_or_may_not_be_down_sampled_is_asked_about():
+    train_rows, valid = log(rates=(0.5, 0.5)), log(rates=(1 / 3, 1 / 3))
+    with pytest.raises(ValueError, match=r"set \[data\] valid_negative_rate to 0.25, or to 1"):
+        fit(train_rows, valid=valid, config={"data": {"negative_rate": 0.25}})
+    for rate, calibration in ((1, 0.2 * 3), (0.25, 0.2 * 9)):
+        results = fit(
+            train_rows, valid=valid, config={"data": {"negative_rate": 0.25, "valid_negative_rate": rate}}
+        )
+        assert results["valid"]["calibration"] == pytest.approx(calibration, rel=0.15)
+
+
+def test_a_weight_or_a_group_that_is_given_by_position_is_kept_by_name():
+    rows = log().assign(w=lambda x: (1 + x.label) * 5e307)
+    results = fit(rows, weight="3", group="2", test=rows.iloc[:, ::-1])
+    assert results["test"] == evaluate(results, rows.iloc[:, ::-1])
+    assert results["test"] == evaluate(results, rows, weight="w", group="user")
+
+
+def test_a_regression_keeps_the_digits_of_a_label_far_from_zero(tmp_path):
     rows = log().assign(label=lambda x: 1.7e9 + (x.site == "s0") * 10.0)
     results = fit(rows, epochs=30, config={"data": {"regression": True}})
-    assert np.abs(predict(results, rows) - rows.label).max() < 1
+    predict(results, rows, out=tmp_path / "scores.csv")
+    assert np.abs(pd.read_csv(tmp_path / "scores.csv").score - rows.label).max() < 1
     assert results["test"]["rmse"] == pytest.approx(evaluate(results, rows)["rmse"], abs=0.1)
 
 

@@ -63,7 +63,7 @@ def test_a_weight_counts_as_that_many_rows(measure):
     outputs, counts = random.normal(size=100), random.integers(4, size=100)
     truth = Truth(random.integers(2, size=100).astype(float), groups=random.integers(9, size=100))
     rows = np.repeat(np.arange(100), counts)
-    weighted = Truth(truth.labels, counts * 1e200, truth.groups)
+    weighted = Truth(truth.labels, counts / 3, truth.groups)
     assert measure(outputs, weighted) == pytest.approx(measure(outputs[rows], truth.take(rows)))
 
 

@@ -1,5 +1,6 @@
 """`train` on a class of the user's own."""
 
+import enum
 import json
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from fastctr import models
+from fastctr.models.blocks import FieldEmbedding
 from fastctr.training import evaluate, export, load, predict, train
 
 from .clicks import fit, rows, weights
@@ -83,11 +85,21 @@ def test_a_folder_names_no_code_and_takes_only_its_own_class(clicks, tmp_path):
             load(tmp_path / folder, model=kind)
 
 
-def test_an_edited_class_is_another_job(clicks, tmp_path):
+@pytest.mark.parametrize(
+    "body",
+    [
+        "def factor(self): return {}",
+        "@staticmethod\n def factor(): return {}",
+        "@torch.no_grad()\n def factor(self): return {}",
+        "def factor(self, x={}): return x",
+        "X = {}\n def factor(self): return self.X",
+    ],
+)
+def test_an_edited_class_is_another_job(body, clicks, tmp_path):
     def written_with(factor):
-        names = {"Plain": Plain}
-        code = f"class Mine(Plain):\n def forward(self, *x): return {factor} * Plain.forward(self, *x)"
-        exec(code, names)
+        names = {"Plain": Plain, "torch": torch, "__name__": "notebook"}
+        forward = "def forward(self, *x): return self.factor() * Plain.forward(self, *x)"
+        exec(f"class Mine(Plain):\n {forward}\n {body.format(factor)}", names)
         return names["Mine"]
 
     assert fit(clicks, tmp_path, written_with(2)) == fit(clicks, tmp_path, written_with(2))
@@ -95,9 +107,68 @@ def test_an_edited_class_is_another_job(clicks, tmp_path):
         fit(clicks, tmp_path, written_with(3))
 
 
+class Size(str, enum.Enum):
+    SMALL = "small"
+
+
+class AsPeopleWrite(nn.Module):
+    def __init__(self, fields, widths={0: 4}, size=Size.SMALL):  # noqa: B006
+        super().__init__()
+        assert size is Size.SMALL
+        self.embedding = FieldEmbedding(fields, widths[0])
+        self.layers = nn.Sequential(nn.Flatten(), nn.LazyLinear(4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+
+    def forward(self, ids, values, dense):
+        return self.layers(self.embedding(ids, values)).squeeze()
+
+
+def test_a_last_batch_or_a_request_of_one_row_suits_torchs_batch_norm_and_squeeze(tmp_path):
+    fit(rows(401), tmp_path, AsPeopleWrite)
+    fit(rows(401, seed=1), tmp_path, AsPeopleWrite, init=tmp_path)
+    trained = load(tmp_path, model=AsPeopleWrite)
+    assert trained.predict(rows(1)) == pytest.approx(trained.predict(rows(3))[:1])
+
+
+class PassesOn(models.DeepFM):
+    def __init__(self, fields, **options):
+        super().__init__(fields, embed_dim=2, **options)
+
+
+def test_a_subclass_that_passes_its_keywords_on_takes_dense_columns(tmp_path):
+    fit(with_lists(rows()), tmp_path, PassesOn, model={"hidden": [4]})
+    assert load(tmp_path, model=PassesOn).model.num_dense == 2
+
+
+class Branches(Plain):
+    def forward(self, ids, values, dense):
+        logits = super().forward(ids, values, dense)
+        return logits if ids.max() >= 0 else -logits
+
+
+def test_a_class_that_torch_cannot_export_is_named(clicks, tmp_path):
+    fit(clicks, tmp_path / "out", Branches)
+    with pytest.raises(ValueError, match="torch cannot export Branches to ONNX: "):
+        export(tmp_path / "out", model=Branches)
+    assert not list((tmp_path / "out").glob("*onnx*"))
+
+
 class Column(Plain):
     def forward(self, ids, values, dense):
-        return super().forward(ids, values, dense)[:, None]
+        return super().forward(ids, values, dense)[:, None].expand(-1, 2)
+
+
+class Unsaved(Plain):
+    def __init__(self, fields):
+        super().__init__(fields)
+        self.factor = torch.randn(())
+
+    def forward(self, ids, values, dense):
+        return self.factor * super().forward(ids, values, dense)
+
+
+class NoFields(Plain):
+    def __init__(self):
+        super().__init__([])
 
 
 class IdsAlone(Plain):
@@ -113,8 +184,11 @@ class NeedsWidth(Plain):
 @pytest.mark.parametrize(
     ("kind", "tables", "message"),
     [
-        (Column, {}, r"Column must give a logit for each row, \[256\], got \[256, 1\]"),
+        (Column, {}, r"Column must give a logit for each row, \[256\], got \[256, 2\]"),
         (IdsAlone, {}, r"must have a method forward\(self, ids, values, dense\)"),
+        (Unsaved, {}, "would give other scores once it is loaded"),
+        (NoFields, {}, r"NoFields\(fields, \*\*{}\) failed"),
+        (PassesOn, {"model": {"hiden": [2]}}, "unexpected keyword argument 'hiden'"),
         (NeedsWidth, {}, r"no default for width: give it under \[model\]"),
         (Plain, {"model": {"widht": 2}}, "did you mean width"),
         (Plain, {"model": {"activation": nn.Tanh}}, "activation must be made of numbers, strings"),

@@ -43,12 +43,29 @@ def test_a_single_value_serves_every_row_and_unknown_values_warn_once(folder, ca
     np.testing.assert_allclose(scores, predict(folder, pd.DataFrame(request), header=True), rtol=1e-5)
 
 
+@pytest.mark.parametrize("other", [[], ["x", "y", "z"], {"a": 1}])
+def test_a_key_that_the_model_does_not_read_makes_no_difference(other, folder):
+    trained = load(folder)
+    for request in (day(0, 2).to_dict("list"), day(0, 1).to_dict("records")[0]):
+        assert trained.predict(request | {"experiments": other}).tolist() == trained.predict(request).tolist()
+
+
+def test_a_masked_cell_is_missing(folder):
+    trained, rows = load(folder), day(0, 2).to_dict("list")
+    masked = trained.predict(rows | {"price": np.ma.array([4.5, 9.5], mask=[False, True])})
+    assert masked.tolist() == trained.predict(rows | {"price": [4.5, None]}).tolist()
+
+
 def test_a_bad_request_is_named(folder):
     trained, rows = load(folder), day(0, 3).to_dict("list")
     with pytest.raises(ValueError, match="row 2: 'free' in column 'price' is not a finite number"):
         trained.predict(rows | {"price": [1, "free", 2]})
     with pytest.raises(ValueError, match="has no column 'user'"):
         trained.predict({name: cells for name, cells in rows.items() if name != "user"})
+    with pytest.raises(ValueError, match="differ in length: 2 in 'price', 3 in 'user'"):
+        trained.predict(rows | {"price": [1, 2]})
+    with pytest.raises(ValueError, match="not an iterator"):
+        trained.predict(rows | {"user": map(str, rows["user"])})
     assert trained.predict({name: [] for name in rows}).shape == (0,)
 
 

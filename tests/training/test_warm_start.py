@@ -126,6 +126,16 @@ def test_in_place_a_kill_at_any_rename_loses_nothing_and_no_day_is_learned_twice
         assert same(weights(moment), later)
 
 
+def test_a_day_that_was_learned_is_learned_again_only_on_request(tmp_path):
+    first_day(tmp_path)
+    for number in (1, 2):
+        fit(day(number), tmp_path, init=tmp_path)
+    for number, epochs in ((1, 2), (2, 3)):
+        with pytest.raises(ValueError, match="has learned from these rows already"):
+            fit(day(number), tmp_path, init=tmp_path, training={"epochs": epochs})
+    assert len(fit(day(1), tmp_path, init=tmp_path, overwrite=True, training={"epochs": 1})["history"]) == 1
+
+
 def test_a_run_is_tied_to_the_model_that_it_started_from(tmp_path, monkeypatch):
     one, two = tmp_path / "one", tmp_path / "two"
     first_day(one)

@@ -26,9 +26,10 @@ def read_frame(source: Any, options: Options) -> Part:
         for doubt in doubts:
             _log.warning(doubt)
     name, columns = columns_of(source)
-    lengths = {len(cells) for _, cells in columns if is_column(cells)} or {1}
+    lengths = {len(cells): key for key, cells in reversed(columns) if is_column(cells)} or {1: None}
     if len(lengths) > 1:
-        raise ValueError(f"the columns of {name} differ in length: {', '.join(map(str, sorted(lengths)))}")
+        examples = ", ".join(f"{length} in {key!r}" for length, key in sorted(lengths.items()))
+        raise ValueError(f"the columns of {name} differ in length: {examples}")
     (rows,) = lengths
 
     def batches() -> Iterator[list[Texts]]:
@@ -57,8 +58,11 @@ def columns_of(source: Any) -> tuple[str, list[tuple[Any, Any]]]:
     if hasattr(source, "iloc") and source.ndim == 2:
         return "the DataFrame", list(source.items())
     if isinstance(source, Mapping):
-        if any(issubclass(kind, Mapping) for kind in set(map(type, source.values()))):
+        kinds = set(map(type, source.values()))
+        if any(issubclass(kind, Mapping) for kind in kinds):
             raise ValueError('each column of a dict must be a list: from pandas, use to_dict("list")')
+        if any(issubclass(kind, Iterator) for kind in kinds):
+            raise ValueError("each column of a dict must be a list, and not an iterator: use list()")
         return "the dict", list(source.items())
     if isinstance(source, list | tuple) and all(issubclass(kind, Mapping) for kind in set(map(type, source))):
         return "the list", _transposed(source)
@@ -98,8 +102,12 @@ def column_text(cells: Any, spelling: int) -> Texts:
         cells = pa.array(cells)
     elif hasattr(cells, "to_arrow"):  # of polars
         cells = cells.to_list() if str(cells.dtype) in ("Object", "Int128", "UInt128") else cells.to_arrow()
+    elif isinstance(cells, np.ma.MaskedArray):
+        cells = cells.tolist()
     elif hasattr(cells, "__array__") and not isinstance(cells, pa.Array | pa.ChunkedArray):
         cells = np.asarray(cells)
+        if cells.dtype.kind in "mM" and np.datetime_data(cells.dtype)[0] in ("h", "m"):  # which Arrow lacks
+            cells = cells.astype(f"{cells.dtype.kind}8[s]")
         cells = pa.array(cells) if cells.ndim == 1 and cells.dtype.kind in "biufmM" else cells
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         return python_text(cells)

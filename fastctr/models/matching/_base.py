@@ -1,15 +1,14 @@
 """What the matching models share: checks, the loss and top-k."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._checks import require_ids, require_sizes, require_tensor
 from .._field import Field
-from .._model import Model
+from .._model import Model, evaluating
 from .._offsets import FieldOffsets
 from .._recipe import Recipe
 from ._interactions import Interactions
@@ -145,7 +144,7 @@ class MatchingModel(Model):
             return score(rows, ids[None]).reshape(-1, len(ids)).to(weight.dtype)
 
         unseen_score = without_seen(tile_score, seen, None if users is None else users[:, 0])
-        with torch.no_grad(), _evaluating(self):
+        with torch.no_grad(), evaluating(self):
             return top_k(unseen_score, batch, self.num_items, k, chunk_size, weight)
 
     def _check_top_k(self, users: Tensor | None, k: int, seen: Interactions | None, chunk_size: int) -> None:
@@ -158,14 +157,3 @@ class MatchingModel(Model):
             raise self._error(f"seen must have {self.num_users} users and {self.num_items} items, got {seen}")
         if users is None:
             raise self._error("seen needs users, got None")
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training

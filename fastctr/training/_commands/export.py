@@ -50,6 +50,9 @@ def export(
             _write(trained, staged)
             _check(trained, staged)
         _install(staged, path)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ValueError(f"torch cannot export {type(trained.model).__name__} to ONNX: {cause}") from error
     finally:
         remove(staged.parent)
     return path

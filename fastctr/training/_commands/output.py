@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..._atomic import replacing
 from .._extra import require_extra
 
@@ -88,7 +90,8 @@ def delimited(columns: Columns, delimiter: str) -> Iterator[str]:
 
     def cell(value: object) -> str:
         if isinstance(value, float):
-            return f"{value:.9g}"
+            # Nine digits hold a probability or a float32. A regression's score may need more.
+            return f"{value:.9g}" if abs(value) <= 1 or np.float32(value).item() == value else repr(value)
         text = "" if value is None else str(value)
         if text.startswith(_FORMULA_STARTS) and not _PLAIN_NUMBER.fullmatch(text):
             text = f"'{text}"

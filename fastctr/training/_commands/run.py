@@ -57,6 +57,11 @@ def run_job(job: Job, out: Path, overwrite: bool, quiet: bool) -> dict[str, Any]
             console.say(f"{folder.path} already holds the model of these data and settings")
             results = manifest["metrics"]
         else:
+            if in_place and not overwrite and identity["the training data"] in _days_learned(job):
+                raise ValueError(
+                    f"the model in {out} has learned from these rows already. To learn from them again, "
+                    "pass --overwrite (in Python, overwrite=True), or choose another folder"
+                )
             with _dropping_locals_on_failure():
                 if not world.lead(lambda: folder.resume(identity, overwrite, console.say)):
                     world.lead(lambda: folder.start(identity, lambda path: _prepare(job, path, console)))
@@ -64,6 +69,11 @@ def run_job(job: Job, out: Path, overwrite: bool, quiet: bool) -> dict[str, Any]
             world.gather(None)  # waits until no rank maps the data
         world.lead(lambda: _conclude(folder, identity, results))
     return results
+
+
+def _days_learned(job: Job) -> list[str]:
+    """The digests of the training data of the warm starts that led to the earlier model."""
+    return [] if job.earlier is None else job.earlier.manifest.get("days", [])
 
 
 @contextmanager
@@ -98,6 +108,7 @@ def _train_and_publish(
             "own_class": not is_built_in(job.model),
             "config": job.config.tables(),
             "job": identity,
+            "days": [] if job.earlier is None else [*_days_learned(job), identity["the training data"]],
             "metrics": results,
         }
         world.lead(lambda: folder.publish(manifest, lambda path: _write(path, task, model)))

@@ -37,6 +37,8 @@ class Data:
     weight: str | None = None
     group: str | None = None
     negative_rate: Factor = 1.0
+    valid_negative_rate: Factor | None = None
+    test_negative_rate: Factor | None = None
     user: str | None = None
     item: str | None = None
     time: str | None = None

@@ -3,7 +3,7 @@
 The tables here describe format 1, and never change. It has no checksums, so its files are checked by their
 shapes. Its job holds every setting, where a later one holds those that the user gave.
 
-Format 2 needs no change: format 3 only adds keys, whose absence means what they default to.
+Format 3 only adds keys to format 2, whose absence means what they default to.
 """
 
 from collections.abc import Collection
@@ -186,7 +186,7 @@ def job_from_format_1(job: dict[str, Any], given: Collection[str]) -> dict[str, 
 
 def upgraded_ctr(saved: dict[str, Any], regression: bool) -> dict[str, Any]:
     """The content of ctr.json. In format 1, a regression's model gives the label itself."""
-    return {"target": {"regression": regression}} | saved
+    return {"target": {"regression": regression}, "weight": None, "group": None} | saved
 
 
 def upgraded_ids(saved: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ....models._model import evaluating
+
 _USUAL = ("linear.bias", "head.bias")
 
 
@@ -16,22 +18,19 @@ def shift_outputs(model: nn.Module, outputs: Callable[[], Tensor], mean: float) 
     The model may weight it.
     """
     scalars = {name: each for name, each in reversed(list(model.named_parameters())) if each.numel() == 1}
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    before = outputs()
-    for name in sorted(scalars, key=lambda name: (name not in _USUAL, "bias" not in name)):
-        bias, first = scalars[name], scalars[name].clone()
-        bias.add_(1)
-        after = outputs()
-        step = after.mean() - before.mean()
-        is_bias = "bias" in name or (after - before - step).abs().max() < 1e-3 * step.abs()
-        if is_bias and step.abs() > 1e-3:
-            bias.add_((mean - after.mean()) / step)
-            if (outputs().mean() - mean).abs() < 1e-2:
-                break
-        bias.copy_(first)
-    for module, training in modes.items():
-        module.training = training
+    with evaluating(model):
+        before = outputs()
+        for name in sorted(scalars, key=lambda name: (name not in _USUAL, "bias" not in name)):
+            bias, first = scalars[name], scalars[name].clone()
+            bias.add_(1)
+            after = outputs()
+            step = after.mean() - before.mean()
+            is_bias = "bias" in name or (after - before - step).abs().max() < 1e-3 * step.abs()
+            if is_bias and step.abs() > 1e-3:
+                bias.add_((mean - after.mean()) / step)
+                if (outputs().mean() - mean).abs() < 1e-2:
+                    return
+            bias.copy_(first)
 
 
 @torch.no_grad()

@@ -61,7 +61,7 @@ def _counted(
     if truth.weights is None:
         return outputs, truth.labels, np.ones(len(outputs)), truth.groups
     rows = truth.weights > 0
-    weights = truth.weights[rows] / truth.weights.max(initial=0)  # so that no product of sums overflows
+    weights = truth.weights[rows]
     return outputs[rows], truth.labels[rows], weights, None if truth.groups is None else truth.groups[rows]
 
 

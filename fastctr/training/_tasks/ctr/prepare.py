@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ....data import Encoded, Encoder, Features, Table, read
 from ....data._roles import sample_weights, time_ranks
-from ..._classes import is_built_in, options_of
+from ..._classes import is_built_in, options_of, takes_dense
 from ..._engine.config import Config
 from ..._engine.task import Job
 from ..._engine.types import Say
@@ -29,8 +28,8 @@ def prepare(job: Job, folder: Path, say: Say) -> None:
     """Writes the `Blueprint`, a PLAN, a folder for each split, and for an online pass by time, its ORDER."""
     data, earlier = job.config.data, job.earlier
     before = None if earlier is None else Blueprint.load(earlier.root, data.regression)
-    tables = _splits(job, None if before is None else before.encoder)
-    weight = None if data.weight is None else tables["train"]._name(data.weight)
+    tables = _splits(job, before)
+    weight, group = (None if key is None else tables["train"]._name(key) for key in (data.weight, data.group))
     encoder = (
         _fitted(job, tables["train"], weight) if before is None else _grown(job, tables["train"], before, say)
     )
@@ -38,7 +37,7 @@ def prepare(job: Job, folder: Path, say: Say) -> None:
 
     # A user's class may depend on the number of slots, so it always gets those that it will be served with.
     sized = encoder.sized_for(*tables.values()) if is_built_in(job.model) else encoder
-    truths = _truths(job, tables, encoder, say)
+    truths = _truths(job, tables, encoder, weight, group, say)
     for split, table in tables.items():
         encoded = sized.encode(table, folder / split)
         truths[split].save(folder / split)
@@ -53,19 +52,19 @@ def prepare(job: Job, folder: Path, say: Say) -> None:
         target = dataclasses.replace(before.target, mean=target.mean)
     elif earlier is not None:
         say(f"the model in {earlier.folder} is a constant, so the weights start afresh")
-    Blueprint(_options(job, encoder), encoder, target).save(folder)
+    Blueprint(_options(job, encoder), encoder, target, weight, group).save(folder)
     slots = [field.slots for field in sized.fields]
     plan = {"slots": slots, "with_unknown": sized._vocabulary_slots(), "starts_trained": starts_trained}
     write_json(folder / PLAN, plan)
 
 
-def _splits(job: Job, earlier: Encoder | None) -> dict[str, Table]:
+def _splits(job: Job, earlier: Blueprint | None) -> dict[str, Table]:
     """The splits that have rows."""
     data, given = job.config.data, {"valid": job.valid, "test": job.test}
     reading = data.reading()
     if earlier is not None:
         stated = {key: value for key, value in reading.items() if key in job.config.given["data"]}
-        reading = data.reading_like(earlier.layout) | stated
+        reading = data.reading_like(earlier.encoder.layout) | stated
     whole = read(job.data, expect=data.names(), **reading)._without_empty_rows()
     if earlier is not None and job.earlier is not None:
         warm_start.check_columns(whole, earlier, job.config, job.earlier)
@@ -107,14 +106,13 @@ def _fitted(job: Job, table: Table, weight: str | None) -> Encoder:
         if weight in map(table._name, filter(table._has, features._named())):
             raise ValueError(f"{weight!r} is the weight, which is never a feature: take it out of [features]")
         features = dataclasses.replace(features, ignore=[*features.ignore, weight])
-    options = options_of(job.model, job.config.model)
     return Encoder.fit(
         table,
         label=data.label,
         positive=data.positive,
         features=features,
         regression=data.regression,
-        mlp="num_dense" in options and bool(options.get("hidden", True)),
+        mlp=takes_dense(job.model, options_of(job.model, job.config.model)),
     )
 
 
@@ -127,34 +125,53 @@ def _grown(job: Job, table: Table, before: Blueprint, say: Say) -> Encoder:
 
 def _options(job: Job, encoder: Encoder) -> dict[str, Any]:
     options = options_of(job.model, job.config.model)
-    if encoder.num_dense and "num_dense" not in options:
+    if encoder.num_dense and "num_dense" not in options and not takes_dense(job.model, options):
         lacks = "has no MLP" if is_built_in(job.model) else "has no argument num_dense"
         raise ValueError(f"{job.model.__name__} {lacks}, so it takes no dense columns")
-    return options | {"num_dense": encoder.num_dense} if "num_dense" in options else options
+    return (
+        options | {"num_dense": encoder.num_dense} if encoder.num_dense or "num_dense" in options else options
+    )
 
 
-def _truths(job: Job, tables: dict[str, Table], encoder: Encoder, say: Say) -> dict[str, Truth]:
+def _truths(
+    job: Job, tables: dict[str, Table], encoder: Encoder, weight: str | None, group: str | None, say: Say
+) -> dict[str, Truth]:
     """Held-out rows that were down-sampled are weighted so as to stand for all rows."""
     data = job.config.data
-    truths = {"train": Truth.of(tables["train"], encoder, data.weight, data.group)}
-    for split in ("valid", "test"):
+    truths = {"train": Truth.of(tables["train"], encoder, weight, group)}
+    for split, source, rate in (
+        ("valid", job.valid, data.valid_negative_rate),
+        ("test", job.test, data.test_negative_rate),
+    ):
         if (table := tables.get(split)) is None:
             continue
-        weight, group = if_present(table, data.weight, "weight"), if_present(table, data.group, "group")
-        truths[split], is_sampled = Truth.of(table, encoder, weight, group), True
-        if getattr(job, split) is not None and data.negative_rate < 1:
-            is_sampled = _looks_sampled(truths[split], truths["train"], data.negative_rate)
-            state = "down-sampled too" if is_sampled else "not down-sampled"
-            say(f"{split}: by their rate of clicks, these rows are {state}")
-        if is_sampled:
-            truths[split] = truths[split].before_sampling(data.negative_rate)
+        truth = Truth.of(
+            table, encoder, if_present(table, weight, "weight"), if_present(table, group, "group")
+        )
+        if source is None:
+            rate = data.negative_rate
+        elif rate is None:
+            rate = _evident_rate(split, truth, truths["train"], data.negative_rate, say)
+        truths[split] = truth.before_sampling(rate)
     return truths
 
 
-def _looks_sampled(held_out: Truth, train: Truth, negative_rate: float) -> bool:
-    """Sampling multiplies the odds of a click by 1 / negative_rate. The line is drawn half way."""
+def _evident_rate(split: str, held_out: Truth, train: Truth, negative_rate: float, say: Say) -> float:
+    """1 or `negative_rate`. Sampling divides the odds of a click by the rate, so the odds tell which."""
+    if negative_rate == 1:
+        return 1
     found, sampled = held_out.mean_label(), train.mean_label()
-    return found * (1 - sampled) > sampled * (1 - found) * math.sqrt(negative_rate)
+    odds, sampled_odds = found * (1 - sampled), sampled * (1 - found)  # each times the same factor
+    if odds > sampled_odds * negative_rate ** (1 / 3):
+        say(f"{split}: by their rate of clicks, these rows are down-sampled too")
+        return negative_rate
+    if odds <= sampled_odds * negative_rate ** (2 / 3):
+        say(f"{split}: by their rate of clicks, these rows are not down-sampled")
+        return 1
+    raise ValueError(
+        f"the {split} data has {found:.2%} clicks and the training data {sampled:.2%}, which does not tell "
+        f"whether it was down-sampled: set [data] {split}_negative_rate to {negative_rate}, or to 1 if not"
+    )
 
 
 def _check_labels(encoder: Encoder, rows: Encoded, truth: Truth, regression: bool) -> None:

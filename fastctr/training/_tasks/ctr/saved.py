@@ -15,21 +15,25 @@ _SETTINGS, _ENCODER = "ctr.json", "encoder"
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All of a model but its class and its weights."""
+    """All of a model but its class and its weights. `weight` and `group` are the names of columns."""
 
     options: dict[str, Any]
     encoder: Encoder
     target: Target
+    weight: str | None
+    group: str | None
 
     @classmethod
     def load(cls, folder: Path, regression: bool) -> "Blueprint":
         with blaming(folder):
             saved = upgraded_ctr(read_json(folder / _SETTINGS), regression)
-            return cls(saved["options"], Encoder.load(folder / _ENCODER), Target(**saved["target"]))
+            encoder, target = Encoder.load(folder / _ENCODER), Target(**saved["target"])
+            return cls(saved["options"], encoder, target, saved["weight"], saved["group"])
 
     def save(self, folder: Path) -> None:
         self.encoder.save(folder / _ENCODER)
-        write_json(folder / _SETTINGS, {"options": self.options, "target": vars(self.target)})
+        columns = {"weight": self.weight, "group": self.group}
+        write_json(folder / _SETTINGS, {"options": self.options, "target": vars(self.target), **columns})
 
 
 def saved_options(folder: Path) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ....data import Encoded, Encoder
+from ....models._model import evaluating
 from ..._engine.runtime import moved
 from ..._engine.types import Metrics
 from .metrics import click_metrics, regression_metrics, sigmoid
@@ -73,10 +74,23 @@ class Target:
 def outputs_of(model: Any, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
     """The FM that pre-trains a model has no use for its dense columns."""
     outputs = model(ids, values, None if getattr(model, "num_dense", None) == 0 else dense)
-    if not isinstance(outputs, Tensor) or outputs.shape != ids.shape[:1]:
-        given = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-        raise ValueError(f"{type(model).__name__} must give a logit for each row, [{len(ids)}], got {given}")
-    return outputs.float()
+    rows = len(ids)
+    if isinstance(outputs, Tensor) and outputs.shape == (rows,):
+        return outputs.float()
+    # A head's column, or one that was squeezed to nothing.
+    if isinstance(outputs, Tensor) and outputs.shape in ((rows, 1), ()) and outputs.numel() == rows:
+        return outputs.reshape(rows).float()
+    given = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
+    raise ValueError(f"{type(model).__name__} must give a logit for each row, [{rows}], got {given}")
+
+
+@torch.no_grad()
+def same_outputs(one: nn.Module, other: nn.Module, inputs: Mapping[str, Tensor]) -> bool:
+    """In eval mode."""
+    arguments = inputs["ids"], inputs.get("values"), inputs.get("dense")
+    with evaluating(one), evaluating(other):
+        found, expected = outputs_of(one, *arguments), outputs_of(other, *arguments)
+    return torch.allclose(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 @torch.no_grad()

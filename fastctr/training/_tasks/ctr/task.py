@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch.nn import functional
 
 from ....data import Encoded, Features
 from ....models import FM
+from ....models._model import evaluating
 from ..._classes import built, check_options, defaults, is_built_in, options_of, recipe_of
 from ..._engine.config import Config, Training, section
 from ..._engine.task import LARGE_TABLE, Fit, Job, Samples, Saved, Task
@@ -28,7 +30,7 @@ from .base_rate import make_constant, shift_outputs
 from .metrics import calibration_curve
 from .prepare import ORDER, PLAN, prepare
 from .saved import Blueprint
-from .scoring import all_outputs, outputs_of
+from .scoring import all_outputs, outputs_of, random_inputs, same_outputs
 from .trained import TrainedCTR
 from .truth import Truth
 
@@ -78,7 +80,8 @@ class CTRTask(Task):
             ),
             (data.regression and data.group is not None, "a regression has no gauc, so it takes no group"),
             (
-                data.regression and data.negative_rate < 1,
+                data.regression
+                and {data.negative_rate, data.valid_negative_rate, data.test_negative_rate} - {1, None},
                 "a regression has no negatives, so no negative_rate",
             ),
             (
@@ -143,6 +146,8 @@ class CTRTask(Task):
         if is_built_in(self.job.model):  # a user's class may need real tensors to be built
             self._require_memory()
         model, earlier = self._new_model(), self.job.earlier
+        if not is_built_in(self.job.model):
+            self._require_all_saved(model)
         if not self.starts_trained or earlier is None:
             return self._at_base_rate(model)
         before = Blueprint.load(earlier.root, self._target.regression)
@@ -175,7 +180,11 @@ class CTRTask(Task):
 
     def loss(self, model: Any, batch: Impressions) -> Tensor:
         """Dropping negatives raises the rows' odds by a known factor, so the model need not learn that."""
-        outputs = outputs_of(model, batch.ids, batch.values, batch.dense)
+        with ExitStack() as stack:
+            if len(batch) <= 1:  # too few for statistics of their own, so the running ones serve
+                for norm in (each for each in model.modules() if isinstance(each, nn.BatchNorm1d)):
+                    stack.enter_context(evaluating(norm))
+            outputs = outputs_of(model, batch.ids, batch.values, batch.dense)
         if self._target.regression:
             errors = functional.mse_loss(outputs, batch.targets, reduction="none")
             return (errors if batch.weights is None else errors * batch.weights).mean()
@@ -233,7 +242,23 @@ class CTRTask(Task):
         )
 
     def _new_model(self) -> nn.Module:
-        return built(self.job.model, self._fields, options=self._options)
+        model = built(self.job.model, self._fields, options=self._options)
+        if any(map(nn.parameter.is_lazy, model.parameters())):  # which take their shapes from a first call
+            with torch.no_grad(), evaluating(model):
+                self._sample_outputs(model)()
+        return model
+
+    def _require_all_saved(self, model: nn.Module) -> None:
+        """`load` builds the class again, with other random numbers, and gives it the `state_dict` alone."""
+        with torch.random.fork_rng([]):
+            again, inputs = self._new_model(), random_inputs(self._blueprint.encoder, 256)
+        again.load_state_dict(model.state_dict())
+        if not same_outputs(model, again, inputs):
+            raise ValueError(
+                f"{type(model).__name__} would give other scores once it is loaded, since its state_dict "
+                "lacks something that they depend on: keep random tensors with register_buffer and layers in "
+                "an nn.ModuleList, and draw no random numbers in eval mode"
+            )
 
     def _at_base_rate(self, model: nn.Module) -> nn.Module:
         shift_outputs(model, self._sample_outputs(model), self._target.constant_output())

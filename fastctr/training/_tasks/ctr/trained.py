@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,10 @@ class TrainedCTR(Trained):
 
     def __init__(self, kind: type, blueprint: Blueprint, data: Data) -> None:
         self._options, self._encoder, self._target = blueprint.options, blueprint.encoder, blueprint.target
+        self._weight, self._group = blueprint.weight, blueprint.group
         self._data, self._has_warned = data, False
+        self._sources = {name for each in self._encoder._features for name in each.sources()}
+        self._columns = self._sources | set(self._encoder.layout["columns"])
         self._renames_columns = data.reading_like(self._encoder.layout)["columns"] is not None
         self.model = built(kind, self._encoder.fields, options=self._options)
 
@@ -35,6 +38,7 @@ class TrainedCTR(Trained):
         return self._encoder
 
     def predict(self, data: Source, **reading: Any) -> np.ndarray:
+        data = self._without_other_keys(data, reading)
         if (inputs := self._request(data, reading)) is None:
             return super().predict(data, **reading)
         device = next(self.model.parameters()).device
@@ -47,12 +51,13 @@ class TrainedCTR(Trained):
         self, data: Source, *, weight: str | None = None, group: str | None = None, **reading: Any
     ) -> Metrics:
         table = self._encoder._checked(self._read(data, reading), labelled=True)
-        weight = weight or if_present(table, self._data.weight, "weight")
-        group = group or if_present(table, self._data.group, "group")
+        weight = weight or if_present(table, self._weight, "weight")
+        group = group or if_present(table, self._group, "group")
         truth = Truth.of(table, self._encoder, weight, group)
         return self._target.metrics(self._outputs(table, labelled=True), truth)
 
     def inputs(self, data: Source, **reading: Any) -> dict[str, np.ndarray]:
+        data = self._without_other_keys(data, reading)
         if (inputs := self._request(data, reading)) is not None:
             return inputs
         parts = [part._arrays for part in _parts(self._encoder, self._read(data, reading), labelled=False)]
@@ -63,6 +68,13 @@ class TrainedCTR(Trained):
 
     def _warm_up(self) -> None:
         self._encoder._warm_up()
+
+    def _without_other_keys(self, data: Source, reading: dict[str, Any]) -> Source:
+        """A request may carry lists and tables that are no columns, and must not set its number of rows."""
+        by_name = isinstance(data, Mapping) and not reading and not self._renames_columns
+        if by_name and not data.keys() <= self._columns and self._sources <= data.keys():
+            return {name: cells for name, cells in data.items() if name in self._columns}
+        return data
 
     def _request(self, data: Source, reading: dict[str, Any]) -> dict[str, np.ndarray] | None:
         """The inputs of a few rows in memory, or None if they must be read as a file is.
@@ -78,7 +90,7 @@ class TrainedCTR(Trained):
         return encoded._arrays | {"ids": encoded._arrays["ids"].astype(np.int64)}
 
     def _describe(self) -> str:
-        return self._encoder._describe(self._data.weight)
+        return self._encoder._describe(self._weight)
 
     def _read(self, data: Source, reading: dict[str, Any]) -> Table:
         return read(data, **self._data.reading_like(self._encoder.layout) | reading)
@@ -122,7 +134,7 @@ class _Scorer(nn.Module):
 
     def forward(self, ids: Tensor, second: Tensor | None = None, third: Tensor | None = None) -> Tensor:
         named = dict(zip(self.inputs, (ids, second, third), strict=False))
-        outputs = self.model(ids, named.get("values"), named.get("dense"))
+        outputs = self.model(ids, named.get("values"), named.get("dense")).reshape(-1)
         if self.target.regression:
             return outputs * self.target.scale + self.target.shift
         # onnxruntime's Sigmoid is an approximation, whose error is as large as a small score.

@@ -23,8 +23,11 @@ class Truth:
     @classmethod
     def of(cls, table: Table, encoder: Encoder, weight: str | None, group: str | None) -> "Truth":
         weights = None if weight is None else sample_weights(table, weight)
-        if weights is not None and len(weights) and not weights.any():
-            raise ValueError(f"{table._source}: every weight in column {weight!r} is 0")
+        if weights is not None and len(weights):
+            if not weights.any():
+                where = f"among the {len(table):,} rows of a split"
+                raise ValueError(f"{table._source}: {where}, every weight in column {weight!r} is 0")
+            weights = weights / weights.max()  # so that no sum overflows
         labels = [np.zeros(0)]
         with table._locating():
             for rows in table._spelled_by(encoder._spelling)._rows():

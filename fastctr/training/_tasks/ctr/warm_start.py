@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ....data import Encoder, Features, Table
+from ....data import Features, Table
 from ....data._table import folded
 from ....models._embedding import FieldTable
 from ....models._field import Field
@@ -16,7 +16,7 @@ from ..._engine.task import Job, Saved
 from ..._store.files import load_weights
 from ..._store.folder import WEIGHTS
 from .saved import Blueprint, saved_options
-from .scoring import outputs_of, random_inputs
+from .scoring import random_inputs, same_outputs
 
 _ADVICE = "or train without init"
 _CARRIED_DATA = ("label", "positive", "regression", "delimiter", "columns")
@@ -61,9 +61,9 @@ def check_settings(job: Job, earlier: Saved) -> None:
         raise ValueError("[training] pretrain_epochs does not go with a warm start, which has its weights")
 
 
-def check_columns(table: Table, encoder: Encoder, config: Config, earlier: Saved) -> None:
+def check_columns(table: Table, before: Blueprint, config: Config, earlier: Saved) -> None:
     """Raises unless the rows have the columns that the earlier model reads, and no new one."""
-    data, model = config.data, f"the model in {earlier.folder}"
+    encoder, data, model = before.encoder, config.data, f"the model in {earlier.folder}"
     used = list(dict.fromkeys(name for feature in encoder._features for name in feature.sources()))
     if missing := [name for name in (*used, encoder.label) if not table._has(name)]:
         raise ValueError(
@@ -86,10 +86,9 @@ def check_columns(table: Table, encoder: Encoder, config: Config, earlier: Saved
         raise ValueError(f"{taken[0]!r} is a feature of {model}, and must stay one: keep it so, {_ADVICE}")
 
     # The earlier weights are not among the known columns, so that forgetting them does not pass in silence.
-    earlier_weight = earlier.manifest["config"]["data"].get("weight")
     known = set(map(folded, encoder.layout["columns"]))
-    if earlier_weight is not None and table._has(earlier_weight):
-        known.discard(folded(table._name(earlier_weight)))
+    if before.weight is not None:
+        known.discard(folded(before.weight))
     roles = {table._name(name) for name in (data.weight, data.group, data.time) if name is not None}
     explained = roles | ignored | {"__index_level_0__"}
     if new := [name for name in table.columns if folded(name) not in known and name not in explained]:
@@ -124,8 +123,12 @@ def take_weights(model: nn.Module, fields: Sequence[Field], before: Blueprint, e
         is_index = name in as_built and not tensor.is_floating_point() and as_built[name].equal(weights[name])
         if tensor.data_ptr() not in done and not is_index:
             tensor.copy_(_grown(weights[name], tensor.shape, growth, f"{name} of {kind.__name__}"))
-    if not is_built_in(kind):
-        _check_same_scores(model, old, before.encoder)
+    # The layout of a user's tables was inferred from their shapes, so it is put to the test.
+    if not is_built_in(kind) and not same_outputs(model, old, random_inputs(before.encoder, 256)):
+        raise ValueError(
+            f"a warm start cannot tell which rows of {kind.__name__}'s tables belong to which ids: "
+            "build them with fastctr.models.blocks, or keep the fields in their order"
+        )
 
 
 def _grown(known: Tensor, shape: torch.Size, growth: list[tuple[int, int]], title: str) -> Tensor:
@@ -145,18 +148,3 @@ def _grown(known: Tensor, shape: torch.Size, growth: list[tuple[int, int]], titl
         for part, (then, now) in zip(parts, spans, strict=True)
     ]
     return torch.cat([piece for pair in grown for piece in pair])
-
-
-def _check_same_scores(model: nn.Module, old: nn.Module, encoder: Encoder) -> None:
-    """The layout of a user's tables is inferred from their shapes, so it is put to the test."""
-    inputs = random_inputs(encoder, 256)
-    arguments = inputs["ids"], inputs.get("values"), inputs.get("dense")
-    modes = {module: module.training for module in model.modules()}
-    found, expected = (outputs_of(each.eval(), *arguments) for each in (model, old))
-    for module, training in modes.items():
-        module.training = training
-    if not torch.allclose(found, expected, rtol=1e-3, atol=1e-4):
-        raise ValueError(
-            f"a warm start cannot tell which rows of {type(model).__name__}'s tables belong to which ids: "
-            "build them with fastctr.models.blocks, or keep the fields in their order"
-        )
