@@ -4,6 +4,7 @@
 
 #include "cpu/common/isa.h"
 #include "cpu/common/routes.h"
+#include "data/bindings.h"
 #include "ops/huge_pages.h"
 
 PYBIND11_MODULE(_C, module) {
@@ -14,4 +15,5 @@ PYBIND11_MODULE(_C, module) {
   module.def("routes", &fastctr::cpu::routes, "The routes of the CPU kernels, as op.name.");
   module.def("routes_taken", &fastctr::cpu::routes_taken, "Those that this thread took since it last asked.");
   module.def("prefer_huge_pages", &fastctr::prefer_huge_pages, "Advise them for an address and a size.");
+  fastctr::bind_vocabulary(module);
 }

@@ -198,7 +198,7 @@ class Encoder:
 
     def _warm_up(self) -> None:
         """Builds the indexes that the first request would."""
-        for feature in self._requests.together.others.values():
+        for feature in self._features:
             feature.warm_up()
         self._request(dict.fromkeys(self.layout["columns"]))  # Arrow imports and sets up much at first use
 

@@ -4,15 +4,15 @@ import copy
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ... import _C
 from ...models._field import Field
-from .._arrow import TEXT, Texts, as_numpy
+from .._arrow import TEXT, Texts, utf8
 from .._table import Cells, Counts, Table
 from .base import Block, Feature
 
@@ -66,20 +66,11 @@ class Tokens(Feature):
             digests = b"".join([hashlib.md5(token, usedforsecurity=False).digest() for token in encoded])
             first_digits = (np.frombuffer(digests, ">u8")[::2] >> 4).astype(np.int64)
             return (first_digits % self.buckets).astype(np.int32)
-        if len(tokens) > 1000 + len(self.vocabulary) // 10:  # Arrow is faster, but hashes the vocabulary anew
-            ids = as_numpy(pc.index_in(tokens, self._tokens_array).fill_null(-1)) + 1
-            return self.ids_at(ids)
-        return np.fromiter(map(self._ids.get, tokens.to_pylist(), repeat(0)), np.int32, len(tokens))
-
-    def ids_at(self, places: np.ndarray) -> np.ndarray:
-        """Of the tokens at those places of `known`, from 1."""
-        return np.where(places < self.size, places, places + self.other_ids) if self.added else places
-
-    def known(self) -> Texts:
-        return pa.array(self.vocabulary + self.added, TEXT)
+        content, bounds = utf8(tokens)
+        return _C.find_texts([self.index], content, bounds[None, :-1], bounds[None, 1:])[0]
 
     def warm_up(self) -> None:
-        _ = self._ids
+        _ = self.index
 
     def unknown(self, ids: np.ndarray) -> dict[str, int]:
         return {} if self.buckets else {self.name: ids.size - int(np.count_nonzero(ids))}
@@ -100,14 +91,15 @@ class Tokens(Feature):
         return f"{self.size + len(self.added):,} ids"
 
     @cached_property
-    def _tokens_array(self) -> Texts:
-        return self.known()
+    def index(self) -> _C.Vocabulary:
+        content, bounds = utf8(pa.array(self.vocabulary + self.added, TEXT))
+        ids = np.arange(1, len(bounds), dtype=np.int32)
+        ids[len(self.vocabulary) :] += self.other_ids
+        return _C.Vocabulary(content, bounds[:-1], bounds[1:], ids)
 
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        ids = {token: n for n, token in enumerate(self.vocabulary, 1)}
-        ids.update((token, n) for n, token in enumerate(self.added, self.size + self.other_ids))
-        return ids
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own index."""
+        return {name: value for name, value in vars(self).items() if name != "index"}
 
 
 @dataclass(kw_only=True)
@@ -134,7 +126,7 @@ class Bag(Tokens):
 
     def with_room_for(self: _Bag, longest: int) -> _Bag:
         resized = copy.copy(self)
-        resized._ids, resized.slots = self._ids, max(1, min(longest, self.max_slots))  # one index for both
+        resized.index, resized.slots = self.index, max(1, min(longest, self.max_slots))  # one index for both
         return resized
 
     def fields(self) -> list[Field]:

@@ -56,10 +56,9 @@ class TextStack(Stack):
         return self._texts.slice(n * self.size, self.size)
 
     def spans(self) -> tuple[bytes, np.ndarray, np.ndarray]:
-        """The texts' bytes, and their starts and lengths as [columns, size]."""
+        """The texts' bytes, and their starts and ends as [columns, size]."""
         content, bounds = utf8(self._texts)
-        starts = bounds[:-1].reshape(-1, self.size)
-        return content, starts, bounds[1:].reshape(-1, self.size) - starts
+        return content, bounds[:-1].reshape(-1, self.size), bounds[1:].reshape(-1, self.size)
 
     def _numbers_and_gaps(self, missing: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         columns = len(self.header.number_positions.intersection(self.positions))
