@@ -29,7 +29,7 @@ FASTCTR_INLINE void scan(const S* x, int64_t second, int64_t count, int64_t stri
   Cascade<V> earlier[2];
   while (f < count) {
     end_run();
-    unroll<2>([&](int t) FASTCTR_LAMBDA { earlier[t].add(std::exchange(run[t], V{})); });
+    unroll<2>([&](int t) FASTCTR_LAMBDA { earlier[t].add(drain(run[t])); });
     const V base[2] = {earlier[0].total(), earlier[1].total()};
     for (const int64_t end = std::min(count, f + kSumRun); f < end; ++f)
       step(f, [&](int t) FASTCTR_LAMBDA { return base[t] + run[t]; });
@@ -71,9 +71,8 @@ FASTCTR_INLINE void forward_strip(const BiInteractionForward& call, Strip strip)
   const auto add_next = [&](int64_t f, int t, V field, V before) FASTCTR_LAMBDA {
     run[t] += (before + field) * load<N>(x + (f + 1) * dim + t * second);
   };
-  scan<N>(x, second, call.fields - 1, dim, add_next, [&]() FASTCTR_LAMBDA {
-    unroll<2>([&](int t) FASTCTR_LAMBDA { pairs[t].add(std::exchange(run[t], V{})); });
-  });
+  scan<N>(x, second, call.fields - 1, dim, add_next,
+          [&]() FASTCTR_LAMBDA { unroll<2>([&](int t) FASTCTR_LAMBDA { pairs[t].add(drain(run[t])); }); });
   S* out = call.out.sample<S>(strip.b) + strip.d;
   unroll<2>([&](int t) FASTCTR_LAMBDA {
     store(out + t * strip.second(call.out.stride), pairs[t].total() + run[t]);

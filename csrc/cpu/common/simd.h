@@ -307,6 +307,16 @@ FASTCTR_INLINE auto last_lanes(int64_t count) {
 template <int N>
 inline constexpr int64_t kLaneBlock = kSumBlock * std::min(N, 8);
 
+// Gives a sum, and leaves zero in its place. Vectors must not go through templates of the standard library,
+// such as std::exchange: the linker would keep one copy for all instruction sets, which pass them in
+// different ways.
+template <class V>
+FASTCTR_INLINE V drain(V& sum) {
+  const V held = sum;
+  sum = V{};
+  return held;
+}
+
 // Adds up runs of kSumRun terms, in two levels.
 template <class V>
 struct Cascade {
@@ -315,7 +325,7 @@ struct Cascade {
 
   FASTCTR_INLINE void add(V run) {
     recent += run;
-    if (++count % kSumRun == 0) settled += std::exchange(recent, V{});
+    if (++count % kSumRun == 0) settled += drain(recent);
   }
   FASTCTR_INLINE V total() const { return settled + recent; }
 };
