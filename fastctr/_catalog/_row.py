@@ -18,6 +18,7 @@ class Row:
     """
 
     name: str
+    models: str  # that it serves, for the chart
     inputs: Callable[..., dict[str, Any]]  # the op's keyword arguments, drawn in float32 on the CPU
     flops: Callable[..., float]  # the least operations of forward plus backward
     usual: Function  # the form that CTR libraries ship

@@ -20,6 +20,7 @@ def usual(x: Tensor) -> Tensor:
 
 ROW = Row(
     "bi_interaction",
+    models="FM, DeepFM, NFM",
     inputs=inputs,
     flops=flops,
     usual=usual,

@@ -94,6 +94,7 @@ def tuned(
 
 ROW = Row(
     "cin",
+    models="xDeepFM",
     inputs=inputs,
     flops=flops,
     usual=usual,

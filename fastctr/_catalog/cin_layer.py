@@ -32,6 +32,7 @@ def tuned(hidden: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None)
 
 ROW = Row(
     "cin_layer",
+    models="ONCF",
     inputs=inputs,
     flops=flops,
     usual=usual,

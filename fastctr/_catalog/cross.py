@@ -37,6 +37,7 @@ def tuned(x: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
 
 ROW = Row(
     "cross",
+    models="DCN",
     inputs=inputs,
     flops=flops,
     usual=usual,

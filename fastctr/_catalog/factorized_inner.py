@@ -27,6 +27,7 @@ def tuned(x: Tensor, theta: Tensor) -> Tensor:
 
 ROW = Row(
     "factorized_inner",
+    models="factorized PNN",
     inputs=inputs,
     flops=flops,
     usual=usual,

@@ -77,6 +77,7 @@ def tuned(
 
 ROW = Row(
     "field_aware_inner",
+    models="FFM, ONN",
     inputs=inputs,
     flops=flops,
     usual=usual,

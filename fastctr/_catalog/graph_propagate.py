@@ -32,6 +32,7 @@ def tuned(h: Tensor, adjacency: Tensor, w_out: Tensor, w_in: Tensor) -> Tensor:
 
 ROW = Row(
     "graph_propagate",
+    models="Fi-GNN",
     inputs=inputs,
     flops=flops,
     usual=usual,

@@ -30,6 +30,7 @@ def tuned(x: Tensor, weight: Tensor) -> Tensor:
 
 ROW = Row(
     "outer_projection",
+    models="outer PNN",
     inputs=inputs,
     flops=flops,
     usual=usual,

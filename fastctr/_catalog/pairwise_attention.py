@@ -57,6 +57,7 @@ def tuned(
 
 ROW = Row(
     "pairwise_attention",
+    models="AFM",
     inputs=inputs,
     flops=flops,
     usual=usual,

@@ -40,6 +40,7 @@ def tuned(x: Tensor, weight: Tensor) -> Tensor:
 
 ROW = Row(
     "pairwise_bilinear",
+    models="kernel PNN, FmFM",
     inputs=inputs,
     flops=flops,
     usual=usual,

@@ -29,6 +29,7 @@ def tuned(x: Tensor, diagonal: bool = False) -> Tensor:
 
 ROW = Row(
     "pairwise_inner",
+    models="DLRM, inner PNN",
     inputs=inputs,
     flops=flops,
     usual=usual,

@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from .._catalog import CATALOG
 from ._report import OURS, Record, gain, ratio, setting
 
 _INK, _GREY, _BLUE, _TEAL = "#1f2328", "#656d76", "#1f6feb", "#1a9684"
-_WIDTH, _LABELS, _ROW, _TOP, _BOTTOM = 10.0, 2.75, 0.44, 0.7, 0.42  # inches
+_WIDTH, _LABELS, _ROW, _TOP, _BOTTOM = 10.0, 2.75, 0.56, 0.7, 0.42  # inches
 
 
 def require_format(path: Path) -> None:
@@ -23,8 +24,8 @@ def draw(path: Path, machine: Record, cases: Sequence[Record]) -> None:
     compiled = any(name.startswith("compiled") for case in cases for name in case["contenders"])
     best = "the best rival, torch.compile too" if compiled else "the best plain PyTorch"
     panels = [
-        ("Speed-up", "over the form CTR libraries ship", "step_seconds", "usual", _BLUE),
         ("Speed-up", f"over {best}", "step_seconds", None, _BLUE),
+        ("Speed-up", "over the form CTR libraries ship", "step_seconds", "usual", _BLUE),
         ("Less peak memory", "than the form CTR libraries ship", "peak_bytes", "usual", _TEAL),
     ]
     height = _TOP + _ROW * len(cases) + _BOTTOM
@@ -40,8 +41,10 @@ def draw(path: Path, machine: Record, cases: Sequence[Record]) -> None:
         _bars(ax, cases, [gain(case, quantity, rival) for case in cases], colour)
     for row, case in enumerate(cases):
         middle = (0, 1 - (row + 0.5) / len(cases))
-        _write(axes[0], case["op"], middle, (-8, 1), size=11, weight="bold", ha="right")
-        _write(axes[0], case["shape"], middle, (-8, -9.5), size=8, color=_GREY, ha="right")
+        models = CATALOG[case["op"]].models if case["op"] in CATALOG else ""  # a later release may have more
+        _write(axes[0], case["op"], middle, (-8, 6), size=11, weight="bold", ha="right")
+        _write(axes[0], models, middle, (-8, -4.5), size=9, ha="right")
+        _write(axes[0], case["shape"], middle, (-8, -14), size=7.5, color=_GREY, ha="right")
     footer = f"Forward plus backward. {setting(machine)}. Log scale from 1x."
     figure.text(0.99, 0.14 / height, footer, size=8, color=_GREY, ha="right")
     figure.savefig(path, dpi=160, bbox_inches="tight", pad_inches=0.15)
