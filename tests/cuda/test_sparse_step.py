@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from fastctr import Field, models, ops, use_reference
 from fastctr._catalog import CATALOG
-from fastctr.models import _rows
+from fastctr.models import _offsets
 from fastctr.training import LazyAdam
 from tests.support.accuracy import assert_same_bits, draw_for
 from tests.support.backend import Backend, deterministic
@@ -33,7 +33,7 @@ each_model = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch: pytest.MonkeyPatch, backend: Backend) -> None:
     as_on_a_tested_gpu(monkeypatch, backend)
-    monkeypatch.setattr(_rows, "_rows", _rows._rows_or_end)  # a model's check of its ids, as on a GPU
+    monkeypatch.setattr(_offsets, "_rows", _offsets._rows_or_end)  # a model's check of ids, as on a GPU
 
 
 class NoWaiting(TorchDispatchMode):
