@@ -16,7 +16,8 @@ TRAINER = ["_commands", "_tasks", "_engine", "_store", "_pcrec"]
 def imports():
     """For each module, those of the package that it imports, inside functions too."""
     paths = {
-        ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path for path in ROOT.rglob("*.py")
+        ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path
+        for path in [*ROOT.rglob("*.py"), *ROOT.glob("*.pyi")]
     }
     found = {}
     for name, path in paths.items():

@@ -78,7 +78,7 @@ def test_ids_and_lists_of_tensors():
     class Lookup(Row):
         op = reference = staticmethod(lookup)
 
-    row = Lookup("lookup", inputs, lambda batch: batch, lookup, None, [{"batch": 300}])
+    row = Lookup("lookup", "FFM", inputs, lambda batch: batch, lookup, None, [{"batch": 300}])
     work = Workload(Case(row, row.configs[0]), CPU, torch.float64)
     assert work.arguments["ids"].dtype == torch.int64
     assert [table.dtype for table in work.arguments["tables"]] == [torch.float64] * 2
