@@ -26,10 +26,7 @@ class Label:
 
     @classmethod
     def fit(cls, table: Table, key: str | int | None, positive: object, regression: bool) -> "Label":
-        named = "label" in map(folded, table.columns)
-        if key is None and not named and table.columns[0] != "c0":
-            raise ValueError(f"name the label, one of the columns {', '.join(table.columns)}")
-        column = table._name(key if key is not None else "label" if named else 0)
+        column = label_column(table, key)
         if table._sparse and column != "label":
             raise ValueError(f"a {table.layout['format']} row starts with its label, so name none")
         if positive is not None and regression:
@@ -80,3 +77,11 @@ class Label:
         return ValueError(
             f"{table._source}: the label {self.column!r} is never {self.positive!r}. It holds {seen}"
         )
+
+
+def label_column(table: Table, key: str | int | None) -> str:
+    """By default it is `label`, or the first if there is no header."""
+    named = "label" in map(folded, table.columns)
+    if key is None and not named and table.columns[0] != "c0":
+        raise ValueError(f"name the label, one of the columns {', '.join(table.columns)}")
+    return table._name(key if key is not None else "label" if named else 0)

@@ -96,10 +96,8 @@ class FieldTable(BaseEmbedding):
         """The same in one pass, for any grouping of the slots."""
         offsets, weight = self._offsets, self.weight
         offsets.check_layout(self, ids, values)
-        layout, values = (
-            Layout(offsets.starts, offsets.lasts, slots),
-            None if values is None else values.to(weight.dtype),
-        )
+        layout = Layout(offsets.starts, offsets.lasts, slots)
+        values = None if values is None else values.to(weight.dtype)
         try:
             return field_lookup(weight, ids.long(), values, layout, self.sparse)
         except IndexError:

@@ -86,21 +86,24 @@ def _dropping_locals_on_failure() -> Iterator[None]:
         raise
 
 
-def _prepare(job: Job, path: Path, console: Console) -> None:
-    """A warm start works from a copy of the earlier model, so that the run never needs that folder again."""
+def _prepare(job: Job, data: Path, console: Console) -> None:
+    job = _with_copy_in(job, data)
     if job.earlier is not None:
-        copy = path / "earlier"
-        Folder(job.earlier.folder).copy_model(job.earlier.manifest, copy)
-        job = dataclasses.replace(job, earlier=dataclasses.replace(job.earlier, root=copy))
-    task_class(job.model).prepare(job, path, console.say)
+        Folder(job.earlier.folder).copy_model(job.earlier.manifest, job.earlier.root)
+    task_class(job.model).prepare(job, data, console.say)
+
+
+def _with_copy_in(job: Job, data: Path) -> Job:
+    """A warm start works from a copy of the earlier model, so that the run never needs that folder again."""
+    if job.earlier is None:
+        return job
+    return dataclasses.replace(job, earlier=dataclasses.replace(job.earlier, root=data / "earlier"))
 
 
 def _train_and_publish(
     job: Job, identity: dict[str, Any], folder: Folder, device: torch.device, world: World, console: Console
 ) -> dict[str, Any]:
-    if job.earlier is not None:
-        job = dataclasses.replace(job, earlier=dataclasses.replace(job.earlier, root=folder.data / "earlier"))
-    task = task_class(job.model)(job, folder.data, device)
+    task = task_class(job.model)(_with_copy_in(job, folder.data), folder.data, device)
     try:
         model, results = _fit(task, folder, world, console)
         manifest = {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....data import Encoded, Encoder, Features, Table, read
+from ....data._label import label_column
 from ....data._roles import sample_weights, time_ranks
 from ..._classes import is_built_in, options_of, takes_dense
 from ..._engine.config import Config
@@ -101,7 +102,7 @@ def _times(table: Table, config: Config) -> np.ndarray:
 def _fitted(job: Job, table: Table, weight: str | None) -> Encoder:
     data, features = job.config.data, Features(**job.config.features)
     if weight is not None:
-        if weight == table._name("label" if data.label is None and table._has("label") else data.label or 0):
+        if weight == label_column(table, data.label):
             raise ValueError(f"{weight!r} cannot be both the label and the weight")
         if weight in map(table._name, filter(table._has, features._named())):
             raise ValueError(f"{weight!r} is the weight, which is never a feature: take it out of [features]")
@@ -125,12 +126,13 @@ def _grown(job: Job, table: Table, before: Blueprint, say: Say) -> Encoder:
 
 def _options(job: Job, encoder: Encoder) -> dict[str, Any]:
     options = options_of(job.model, job.config.model)
-    if encoder.num_dense and "num_dense" not in options and not takes_dense(job.model, options):
-        lacks = "has no MLP" if is_built_in(job.model) else "has no argument num_dense"
-        raise ValueError(f"{job.model.__name__} {lacks}, so it takes no dense columns")
-    return (
-        options | {"num_dense": encoder.num_dense} if encoder.num_dense or "num_dense" in options else options
-    )
+    if "num_dense" not in options:
+        if not encoder.num_dense:
+            return options
+        if not takes_dense(job.model, options):
+            lacks = "has no MLP" if is_built_in(job.model) else "has no argument num_dense"
+            raise ValueError(f"{job.model.__name__} {lacks}, so it takes no dense columns")
+    return options | {"num_dense": encoder.num_dense}
 
 
 def _truths(
