@@ -12,7 +12,7 @@ namespace {
 
 using torch::headeronly::ScalarType;
 
-constexpr size_t kMaxRank = 4;
+constexpr size_t kMaxRank = 5;
 constexpr std::align_val_t kScratchAlignment{64};
 
 std::string dtype_name(const Tensor& tensor) {
@@ -120,7 +120,7 @@ void Op::check(std::string_view name, const Tensor& tensor, std::string_view sha
   }
   if (fits) return;
   const auto spell = [&](char axis) {
-    const int64_t size = known[axis - 'A'];
+    const int64_t size = is_digit(axis) ? kUnset : known[axis - 'A'];
     return axis + (size == kUnset ? "" : "=" + std::to_string(size));
   };
   mismatch("[" + join(shape, spell) + "]",

@@ -38,7 +38,7 @@ inline constexpr bool kOnHost = false;
 #endif
 
 // One invocation of an op. Shapes are spelled with a capital letter an axis, as in "BFD". The first tensor to
-// use a letter sets its size, and later ones must agree.
+// use a letter sets its size, and later ones must agree. A digit is an axis of that size.
 class Op final : public Runtime {
  public:
   // An argument has the op's dtype; or that dtype with 16 bits widened to float32; or is int64.
@@ -49,7 +49,7 @@ class Op final : public Runtime {
   Op(const char* name, const char* lead_name, const Tensor& lead, bool allow_tf32 = false);
 
   DType dtype() const { return dtype_; }
-  int64_t operator[](char axis) const { return sizes_[axis - 'A']; }
+  int64_t operator[](char axis) const { return is_digit(axis) ? axis - '0' : sizes_[axis - 'A']; }
   void set(char axis, int64_t size) {
     sizes_[axis - 'A'] = size;
     empty_ |= size == 0;
@@ -98,6 +98,7 @@ class Op final : public Runtime {
 
  private:
   static constexpr int64_t kUnset = -1;
+  static bool is_digit(char axis) { return axis <= '9'; }
 
   void* allocate(int64_t bytes) override;
   void check(std::string_view name, const Tensor& tensor, std::string_view shape, Kind kind);

@@ -9,12 +9,15 @@ from . import (
     cin_layer,
     cross,
     factorized_inner,
+    field_attention,
     field_aware_inner,
     graph_propagate,
     outer_projection,
     pairwise_attention,
     pairwise_bilinear,
     pairwise_inner,
+    pairwise_product,
+    target_projection,
 )
 from ._row import Config, Function, Row, at
 
@@ -33,6 +36,9 @@ _ROWS = [
     pairwise_attention.ROW,
     cross.ROW,
     graph_propagate.ROW,
+    field_attention.ROW,
+    pairwise_product.ROW,
+    target_projection.ROW,
 ]
 
 CATALOG = {row.name: row for row in _ROWS}

@@ -4,12 +4,14 @@ from .bi_interaction import BiInteraction
 from .cin import CIN, CINLayer
 from .cross import Cross
 from .factorized_inner import FactorizedInner
+from .field_attention import FieldAttention
 from .field_aware_inner import FieldAwareInner
 from .graph_propagate import GraphPropagate
 from .outer_projection import OuterProjection
 from .pairwise_attention import PairwiseAttention
 from .pairwise_bilinear import PairwiseBilinear
 from .pairwise_inner import PairwiseInner
+from .pairwise_product import PairwiseProduct
 
 __all__ = [
     "CIN",
@@ -17,10 +19,12 @@ __all__ = [
     "CINLayer",
     "Cross",
     "FactorizedInner",
+    "FieldAttention",
     "FieldAwareInner",
     "GraphPropagate",
     "OuterProjection",
     "PairwiseAttention",
     "PairwiseBilinear",
     "PairwiseInner",
+    "PairwiseProduct",
 ]

@@ -16,7 +16,10 @@ def _dtype_name(tensor: Tensor) -> str:
 
 
 class Shapes:
-    """The sizes of one call, by axis letter. The first tensor to use a letter sets it for the rest."""
+    """The sizes of one call, by axis letter. The first tensor to use a letter sets it for the rest.
+
+    A digit is an axis of that size.
+    """
 
     def __init__(self, op: str, lead_name: str, lead: Tensor) -> None:
         self.op, self.lead_name, self.lead = op, lead_name, lead
@@ -33,6 +36,7 @@ class Shapes:
         if not indices and tensor.dtype != lead.dtype:
             self.fail(f"{name} must be {_dtype_name(lead)} like {self.lead_name}, got {_dtype_name(tensor)}")
         known = dict(self.sizes)
+        self.sizes |= {axis: int(axis) for axis in shape if axis.isdigit()}
         if tensor.dim() != len(shape) or any(
             self.sizes.setdefault(axis, size) != size for axis, size in zip(shape, tensor.shape, strict=True)
         ):

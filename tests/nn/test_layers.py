@@ -126,6 +126,35 @@ SPECS = [
         "num_fields=5, embed_dim=4",
         {"w_out": (5, 4, 4), "w_in": (5, 4, 4)},
     ),
+    Spec(
+        partial(nn.FieldAttention, 4, 2, 3),
+        [X],
+        lambda layer, x: reference.field_attention(layer.qkv(x).view(3, 5, 3, 2, 3)),
+        "num_heads=2, head_dim=3, scale=None",
+        {"qkv.weight": (18, 4)},
+    ),
+    Spec(
+        partial(nn.FieldAttention, 4, 2, 3, bias=True, scale=1),
+        [X],
+        lambda layer, x: reference.field_attention(layer.qkv(x).view(3, 5, 3, 2, 3), 1.0),
+        "scale=1",
+        {"qkv.weight": (18, 4), "qkv.bias": (18,)},
+    ),
+    *(
+        Spec(
+            partial(nn.PairwiseProduct, 5, 4, **options),
+            [X],
+            lambda layer, x: reference.pairwise_product(x, layer.weight),
+            f"num_fields=5, embed_dim=4, kernel={options.get('kernel', 'pair')!r}",
+            state,
+        )
+        for options, state in [
+            ({}, {"weight": (10, 4, 4)}),
+            ({"kernel": "field"}, {"weight": (4, 4, 4)}),
+            ({"kernel": "shared"}, {"weight": (4, 4)}),
+            ({"kernel": "identity"}, {}),
+        ]
+    ),
 ]
 each_layer = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.build.func.__name__)
 
@@ -228,6 +257,8 @@ def test_weights_start_as_xavier_and_biases_at_zero(build):
         (partial(nn.PairwiseBilinear, 39, 8, "diagonal"), {"weight": 1 + 1}),
         (partial(nn.PairwiseAttention, 4, 2000), {"weight": 4 + 2000, "projection": 2000 + 1}),
         (partial(nn.Cross, 624, 4), {"weights": 624 + 1}),
+        (partial(nn.FieldAttention, 16, 2, 8), {"qkv.weight": 16 + 48}),
+        (partial(nn.PairwiseProduct, 9, 16), {"weight": 16 + 16}),
         (partial(nn.GraphPropagate, 9, 16), {"w_out": 16 + 16, "w_in": 16 + 16}),
     ],
 )
@@ -290,6 +321,8 @@ def test_attention_with_dropout_names_a_wrong_rank():
         (partial(nn.FieldAwareInner, 7, 4, 4, [[0, 1]] * 3), r"pairs must be \[2, P\] of integers"),
         (partial(nn.PairwiseAttention, 4, 6, 1.5), "dropout must be from 0 to 1, got 1.5"),
         (partial(nn.Cross, 4, 0), "num_layers must be at least 1, got 0"),
+        (partial(nn.FieldAttention, 4, 0, 4), "num_heads must be at least 1, got 0"),
+        (partial(nn.PairwiseProduct, 5, 4, "all"), 'kernel must be "pair", "field", "shared" or "identity"'),
         (partial(nn.GraphPropagate, 0, 4), "num_fields must be at least 1, got 0"),
     ],
 )

@@ -116,6 +116,38 @@ def graph_propagate(h, adjacency, w_out, w_in):
     return [apply(w, combine(edges, sent, len(h[0]))) for w, edges in zip(w_in, adjacency, strict=True)]
 
 
+def field_attention(qkv, scale):
+    def head(q, keys, values):
+        powers = [math.exp(dot(q, k) * (len(q) ** -0.5 if scale is None else scale)) for k in keys]
+        return combine([power / sum(powers) for power in powers], values, len(q))
+
+    queries, keys, values = zip(*qkv, strict=True)
+    return [
+        [y for h, q in enumerate(heads) for y in head(q, [k[h] for k in keys], [v[h] for v in values])]
+        for heads in queries
+    ]
+
+
+def pairwise_product(x, weight):
+    def left(p, i):
+        if weight is None:
+            return x[i]
+        if weight and isinstance(weight[0][0], float):
+            return combine(x[i], weight, len(x[i]))
+        return combine(x[i], weight[i if len(weight) == len(x) - 1 else p], len(x[i]))
+
+    pairs = enumerate(combinations(range(len(x)), 2))
+    return [[a * b for a, b in zip(left(p, i), x[j], strict=True)] for p, (i, j) in pairs]
+
+
+def target_projection(query, keys, weight, bias):
+    def joined(key):
+        both = list(zip(query, key, strict=True))
+        return [*query, *key, *(q - k for q, k in both), *(q * k for q, k in both)]
+
+    return [[dot(w, joined(key)) + (bias[h] if bias else 0) for h, w in enumerate(weight)] for key in keys]
+
+
 @each_option(FEW | {"layers": (6, 4, 3)}, {"batch": 1, "fields": 1, "dim": 1})
 def test_reference_is_its_formula(row, config):
     case = draw(row, config)

@@ -11,7 +11,7 @@ ROWS = list(CATALOG.values())
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 
 # Kernels take one route for a few samples and another for many. A size not named here is OTHER_SIZE.
-FEW = {"batch": 3, "fields": 5, "dim": 4, "maps": 2, "layers": (6, 7), "rows": 11, "depth": 3}
+FEW = {"batch": 3, "fields": 5, "dim": 4, "maps": 2, "layers": (6, 7), "rows": 11, "depth": 3, "heads": 2}
 MANY = {
     "batch": 70,
     "fields": 9,
@@ -21,6 +21,7 @@ MANY = {
     "layers": (14, 9),
     "rows": 99,
     "depth": 5,
+    "heads": 3,
 }
 OTHER_SIZE = 6
 
@@ -70,7 +71,7 @@ def configure(row, sizes=FEW, options=None):
     return config | {key: value for key, value in sizes.items() if key in own}
 
 
-_RANDOM_LIMITS = {"batch": [8, 90], "features": [40, 700], "rows": [12, 300], "depth": [3, 6]}
+_RANDOM_LIMITS = {"batch": [8, 90], "features": [40, 700], "rows": [12, 300], "depth": [3, 6], "heads": [2, 5]}
 
 
 def random_sizes(row, seed):
