@@ -3,7 +3,8 @@
 from ._embedding import FieldEmbedding, LinearTerm
 from ._mlp import MLP
 from ._recipe import Recipe
+from .ctr._criterion import Criterion
 from .ctr._model import CTRModel
 from .ctr._without_tables import WithoutTables
 
-__all__ = ["MLP", "CTRModel", "FieldEmbedding", "LinearTerm", "Recipe", "WithoutTables"]
+__all__ = ["MLP", "CTRModel", "Criterion", "FieldEmbedding", "LinearTerm", "Recipe", "WithoutTables"]

@@ -26,6 +26,21 @@ class OfBlocks(CTRModel):
         return self.linear(ids, values) + self.head(self.mlp(x)).squeeze(1)
 
 
+class Distilling(OfBlocks):
+    """Only its own loss reaches the weights of its pupil."""
+
+    def __init__(self, fields, embed_dim: int = 8):
+        super().__init__(fields, embed_dim)
+        self.pupil = nn.Linear(len(self.fields) * embed_dim, 1)
+
+    def pupil_logits(self, ids, values):
+        return self.pupil(self.embedding(ids, values).flatten(1).detach())
+
+    def loss_with(self, criterion, ids, values=None, dense=None):
+        logits = self(ids, values, dense)
+        return criterion(logits) + criterion(self.pupil_logits(ids, values), teacher=logits)
+
+
 class Plain(nn.Module):
     """Its first layer depends on the slots. It saves its offsets, ties two layers and never uses a third."""
 

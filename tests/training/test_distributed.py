@@ -16,7 +16,7 @@ from fastctr.training import predict
 from fastctr.training._commands import run
 
 from .clicks import fit, rows, weights, write
-from .own_models import Plain
+from .own_models import Distilling, Plain
 
 pytestmark = pytest.mark.cpu_only
 
@@ -27,6 +27,7 @@ JOBS = {
     "sparse": {"name": "FFM", "model": {"sparse": True}, "training": TRAINING},
     "peers": {"name": "DNN", "pcrec": {"criterion": "l1"}, "training": TRAINING | {"pretrain_epochs": 1}},
     "own": {"name": Plain, "data": {"weight": "price", "negative_rate": 0.5}, "training": TRAINING},
+    "own loss": {"name": Distilling, "data": {"weight": "price"}, "training": TRAINING},
     "online": {"training": TRAINING | {"online": True, "epochs": 1, "optimizer": "sgd"}},
 }
 

@@ -11,6 +11,7 @@ from .._field import Fields, as_fields, position
 from .._model import Model
 from .._offsets import FieldOffsets, first_rows
 from .._recipe import Recipe
+from ._criterion import Criterion
 
 
 class CTRModel(Model):
@@ -49,6 +50,16 @@ class CTRModel(Model):
     def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
         """What `forward` gives, from the inputs that it has checked. `ids` is int64."""
         raise NotImplementedError(f"{type(self).__name__} must define logits(ids, values, dense), or forward")
+
+    def loss_with(
+        self, criterion: Criterion, ids: Tensor, values: Tensor | None = None, dense: Tensor | None = None
+    ) -> Tensor:
+        """The scalar that `train` lowers on a batch. Override it to give a model a loss of its own.
+
+        `criterion` holds the batch's labels and weights. Every term should go through it, so that it is
+        weighted. Validation and scoring use `forward` alone.
+        """
+        return criterion(self(ids, values, dense))
 
     @torch.no_grad()
     def init_from_fm(self, fm: "CTRModel") -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ....data import Encoded, Encoder
 from ....models._model import evaluating
+from ....models.blocks import Criterion, CTRModel
 from ..._engine.runtime import moved
 from ..._engine.types import Metrics
 from .metrics import click_metrics, regression_metrics, sigmoid
@@ -72,16 +73,39 @@ class Target:
 
 
 def outputs_of(model: Any, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
-    """The FM that pre-trains a model has no use for its dense columns."""
-    outputs = model(ids, values, None if getattr(model, "num_dense", None) == 0 else dense)
+    outputs = model(ids, values, _dense_for(model, dense))
     rows = len(ids)
     if isinstance(outputs, Tensor) and outputs.shape == (rows,):
         return outputs.float()
     # A head's column, or one that was squeezed to nothing.
     if isinstance(outputs, Tensor) and outputs.shape in ((rows, 1), ()) and outputs.numel() == rows:
         return outputs.reshape(rows).float()
-    given = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-    raise ValueError(f"{type(model).__name__} must give a logit for each row, [{rows}], got {given}")
+    raise ValueError(
+        f"{type(model).__name__} must give a logit for each row, [{rows}], got {_shown(outputs)}"
+    )
+
+
+def loss_of(
+    model: Any, criterion: Criterion, ids: Tensor, values: Tensor | None, dense: Tensor | None
+) -> Tensor:
+    """A plain module that defines no loss has that of a CTR model."""
+    loss_with = getattr(type(model), "loss_with", CTRModel.loss_with)
+    loss = loss_with(model, criterion, ids, values, _dense_for(model, dense))
+    if not isinstance(loss, Tensor) or loss.dim():
+        raise ValueError(
+            f"{type(model).__name__}.loss_with must give one number for the batch, as criterion(logits) and "
+            f"criterion.mean(losses) do, got {_shown(loss)}"
+        )
+    return loss
+
+
+def _dense_for(model: Any, dense: Tensor | None) -> Tensor | None:
+    """The FM that pre-trains a model has no use for its dense columns."""
+    return None if getattr(model, "num_dense", None) == 0 else dense
+
+
+def _shown(result: object) -> object:
+    return list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -14,11 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ....data import Encoded, Features
 from ....models import FM
 from ....models._model import evaluating
+from ....models.blocks import Criterion
 from ..._classes import built, check_options, defaults, is_built_in, options_of, recipe_of
 from ..._engine.config import Config, Training, section
 from ..._engine.task import LARGE_TABLE, Fit, Job, Samples, Saved, Task
@@ -30,7 +29,7 @@ from .base_rate import make_constant, shift_outputs
 from .metrics import calibration_curve
 from .prepare import ORDER, PLAN, prepare
 from .saved import Blueprint
-from .scoring import all_outputs, outputs_of, random_inputs, same_outputs
+from .scoring import all_outputs, loss_of, outputs_of, random_inputs, same_outputs
 from .trained import TrainedCTR
 from .truth import Truth
 
@@ -179,18 +178,13 @@ class CTRTask(Task):
             yield batch if world_size == 1 else batch.map(lambda part: part.tensor_split(world_size)[rank])
 
     def loss(self, model: Any, batch: Impressions) -> Tensor:
-        """Dropping negatives raises the rows' odds by a known factor, so the model need not learn that."""
+        data = self.job.config.data
+        criterion = Criterion(batch.targets, batch.weights, data.regression, data.negative_rate)
         with ExitStack() as stack:
             if len(batch) <= 1:  # too few for statistics of their own, so the running ones serve
                 for norm in (each for each in model.modules() if isinstance(each, nn.BatchNorm1d)):
                     stack.enter_context(evaluating(norm))
-            outputs = outputs_of(model, batch.ids, batch.values, batch.dense)
-        if self._target.regression:
-            errors = functional.mse_loss(outputs, batch.targets, reduction="none")
-            return (errors if batch.weights is None else errors * batch.weights).mean()
-        if (rate := self.job.config.data.negative_rate) < 1:
-            outputs = outputs - math.log(rate)
-        return functional.binary_cross_entropy_with_logits(outputs, batch.targets, batch.weights)
+            return loss_of(model, criterion, batch.ids, batch.values, batch.dense)
 
     def evaluate(self, model: Any, split: str) -> Metrics:
         return self._target.metrics(all_outputs(model, [self._data[split]]), self._truth[split])
