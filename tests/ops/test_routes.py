@@ -28,6 +28,10 @@ STEPS = [
         f"forward_blocks backward_blocks folded pooled_first {LONG_ROWS}",
     ),
     ("cin_layer", at(3, 17, 24, maps=9, width=75), "cin", "forward_blocks backward_few"),
+    ("field_attention", at(53, 11, 5, heads=3), "field_attention", "across"),
+    ("field_attention", at(19, 37, 6, heads=7), "field_attention", "across"),
+    ("field_attention", at(7, 23, 20, heads=5), "field_attention", "within"),
+    ("field_attention", at(3, 131, 9, heads=2), "field_attention", "within"),
     ("field_aware_inner", at(300, 23, 4, rows=46, **PLAIN), "field_aware_inner", "all_pairs"),
     ("field_aware_inner", at(37, 17, 31, rows=999, **PLAIN), "field_aware_inner", "all_pairs"),
     ("field_aware_inner", at(300, 9, 12, rows=9), "field_aware_inner", "listed_pairs"),
@@ -42,6 +46,11 @@ STEPS = [
     ("pairwise_inner", at(131, 23, 3), "pairwise_inner", "forward_across backward_across"),
     ("pairwise_inner", at(37, 23, 12), "pairwise_inner", "forward_across backward_within"),
     ("pairwise_inner", at(19, 17, 56), "pairwise_inner", "forward_dots backward_within"),
+    ("pairwise_product", at(149, 17, 10, kernel="pair"), "pairwise_product", "by_pairs"),
+    ("pairwise_product", at(2101, 3, 7, kernel="pair"), "pairwise_product", "by_pairs"),
+    ("pairwise_product", at(53, 23, 19, kernel="field"), "pairwise_product", "by_fields"),
+    ("pairwise_product", at(53, 11, 75, kernel="shared"), "pairwise_product", "by_fields"),
+    ("target_projection", at(101, 13, 19, width=29), "target_projection", ""),
 ]
 
 # Results or gradients of 4 MB, which are written past the caches: in whole lines, and with ragged ends.
@@ -51,10 +60,14 @@ STREAMED = [
     ("cross", {"batch": 4099, "features": 272, "depth": 5}),
     ("cross", {"batch": 4099, "features": 259, "depth": 2}),
     ("factorized_inner", at(4099, 27, 10, width=3)),
+    ("field_attention", at(4099, 7, 13, heads=3)),
+    ("field_attention", at(1031, 17, 21, heads=3)),
     ("field_aware_inner", at(4099, 24, 1, rows=99, **PLAIN)),
     ("graph_propagate", at(4099, 17, 17)),
     ("pairwise_inner", at(4099, 23, 1)),
     ("pairwise_inner", at(4099, 5, 53)),
+    ("pairwise_product", at(523, 23, 9, kernel="identity")),
+    ("target_projection", at(4099, 15, 19, width=21)),
 ]
 
 

@@ -16,6 +16,8 @@
   ROUTE(cin, backward_long_rows)            \
   ROUTE(cin, folded)                        \
   ROUTE(cin, pooled_first)                  \
+  ROUTE(field_attention, across)            \
+  ROUTE(field_attention, within)            \
   ROUTE(field_aware_inner, all_pairs)       \
   ROUTE(field_aware_inner, listed_pairs)    \
   ROUTE(graph_propagate, by_samples)        \
@@ -29,7 +31,9 @@
   ROUTE(pairwise_inner, forward_across)     \
   ROUTE(pairwise_inner, forward_dots)       \
   ROUTE(pairwise_inner, backward_across)    \
-  ROUTE(pairwise_inner, backward_within)
+  ROUTE(pairwise_inner, backward_within)    \
+  ROUTE(pairwise_product, by_fields)        \
+  ROUTE(pairwise_product, by_pairs)
 
 namespace fastctr::cpu {
 

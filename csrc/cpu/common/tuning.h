@@ -256,6 +256,53 @@ inline constexpr int64_t kWithinSlab = 192;
 
 }  // namespace attention
 
+namespace field_attention {
+
+// Samples go in the lanes from half a vector of them, for short heads or few fields, whose own rows would
+// leave lanes empty.
+template <class T>
+inline constexpr int64_t kLeastAcrossSamples = kVectorBytes / sizeof(T) / 2;
+inline constexpr int64_t kSmallDim = 7, kFewFields = 12;
+// Beyond these, one head of a vector of samples would leave L2.
+inline constexpr int64_t kMostAcrossFields = 64, kMostAcrossDim = 32;
+// There both factors are vectors, so a tile of r by c takes r c + r + 1 registers.
+template <class T>
+inline constexpr TileShape kAcrossTile = std::is_same_v<T, float> ? TileShape{kDotRows, 4} : TileShape{2, 2};
+// The numbers of qkv that are turned on their side at a time, which stay in L2 beside the block itself.
+inline constexpr int64_t kGroupElements = 16'384;
+
+// Within a sample, the queries of a slab, and its scores where that leaves room for several heads. With their
+// gradient they stay in L1.
+inline constexpr int64_t kSlabQueries = 64, kSlabElements = 2048;
+
+}  // namespace field_attention
+
+namespace product {
+
+// By pairs. A slab's columns and a band's samples keep W, y and t in L1.
+inline constexpr int64_t kSlabColumns = 128, kBandSamples = 12;
+// A block's x and its gradient stay in L2, as far as it has enough samples to repay packing W.
+inline constexpr int64_t kBlockElements = 30'000, kLeastBlockSamples = 48, kMostBlockSamples = 96;
+// For W's gradient: the terms of a tile, and the samples of a part, which keep a long sum accurate.
+inline constexpr int64_t kWeightSamples = 32, kWeightPartSamples = 64 * kWeightSamples;
+
+// By fields. The samples of a block, which are the rows or the terms of a tile, and the blocks of a part.
+inline constexpr int64_t kFieldBlockSamples = 12, kLeastBlocks = 2;
+// The products of a slab, which stay in L1.
+inline constexpr int64_t kSlabElements = 2048;
+
+}  // namespace product
+
+namespace target {
+
+// The samples of a block, whose queries are the rows or the terms of a tile, and the blocks of a part.
+inline constexpr int64_t kBlockSamples = 12, kLeastBlocks = 2;
+// The rows of a slab of dM, which stays in L1 with three more arrays of its size: a whole number of any
+// tile's.
+inline constexpr int64_t kSlabRows = 24;
+
+}  // namespace target
+
 namespace field_aware {
 
 // The sums that all threads together keep for ids that are not summed in the gradient itself.
