@@ -20,7 +20,7 @@ from ._arrow import in_threads
 from ._cells import canonical
 from ._encoded import DTYPES, Encoded
 from ._features import Features
-from ._fit import fit_features
+from ._fit import fit_features, grown_features
 from ._kinds import BY_KIND, Feature, Sparse
 from ._kinds.base import Block
 from ._label import Label
@@ -42,7 +42,9 @@ class Encoder:
     """
 
     def __init__(self, features: Sequence[Feature], label: Label, layout: dict[str, Any]) -> None:
-        self._features, self._label = list(features), label
+        by_name = {feature.name: feature for feature in features}
+        features = self._features = [feature.among(by_name) for feature in features]
+        self._label = label
         self.label, self.layout = label.column, {**layout, "label": label.column}
         if lists := {name: form for feature in features for name, form in feature.list_sources().items()}:
             self.layout["lists"] = lists  # by which `read` knows one list for all rows. It is not saved.
@@ -96,7 +98,7 @@ class Encoder:
         if not len(table):
             return self
         with table._locating():
-            grown = in_threads(lambda feature: feature.grown(table, min_count), self._features, len(table))
+            grown = grown_features(self._features, table, min_count)
         return Encoder(grown, self._label, self.layout)
 
     def sized_for(self, *tables: Table) -> "Encoder":

@@ -25,6 +25,9 @@ _Separators = Annotated[
     Mapping[str, Annotated[str, Field(min_length=1)]] | Sequence[str | int],
     Field(description="a list of columns, or a separator for each column"),
 ]
+_Candidates = Annotated[
+    Mapping[str, str | int], Field(description='a candidate column for each, such as {history = "item"}')
+]
 _Crosses = Annotated[
     Sequence[Annotated[Sequence[str | int], AfterValidator(_several)]],
     Field(description="a list of lists of two or more different columns"),
@@ -53,12 +56,14 @@ class Features:
         dense: standardised, and given to the MLP with no embedding
         multi: the mean of the embeddings of a cell's values. A table gives each column's separator; in a
             list it is "|".
+        sequence: for each column of histories, the column of the candidate, whose ids and embeddings it
+            shares. Its values stay in order. Under `multi`, it may be given a separator.
         ignore: left out
         default: the kind of every column that is not named, in place of inference
         crosses: lists of columns. Each list becomes a field, named `a*b`, with an id for each combination.
         hashed: for a categorical or multi-valued column or a cross, a number of buckets to hash it into
         min_count: a value that is rarer than this in training gets the unknown id
-        max_slots: the most values that a multi-valued field takes from one row
+        max_slots: the most values that a multi-valued field takes from one row. A sequence keeps its last.
         missing: cells that mean "missing" in a column of numbers, such as -1
         day_first: whether 01/02/2024 is in February, where the dates themselves do not tell
     """
@@ -72,6 +77,7 @@ class Features:
     bucketed: _Columns = ()
     dense: _Columns = ()
     multi: _Separators = ()
+    sequence: _Candidates = field(default_factory=dict)
     ignore: _Columns = ()
     default: Kind | None = None
     crosses: _Crosses = ()
@@ -87,4 +93,5 @@ class Features:
     def _named(self) -> list[str]:
         """The columns that it asks to be used."""
         groups = [*(getattr(self, kind) for kind in KINDS if kind != "ignore"), *self.crosses, self.hashed]
+        groups += self.sequence.items()
         return [str(name) for group in groups for name in group]

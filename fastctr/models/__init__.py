@@ -4,6 +4,7 @@ from . import blocks as blocks
 from .ctr import (
     AFM,
     DCN,
+    DIN,
     DNN,
     FFM,
     FM,
@@ -23,6 +24,7 @@ from .matching import GMF, LRML, MLP, NNCF, ONCF, ConvNCF, NeuMF, TransRec
 __all__ = [
     "AFM",
     "DCN",
+    "DIN",
     "DNN",
     "FFM",
     "FM",

@@ -5,8 +5,10 @@ the parameters of such a module, and from no others.
 """
 
 from collections.abc import Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import accumulate, groupby
 from numbers import Real
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +19,7 @@ from ..ops._step.eager import in_huge_pages, on_kernels
 from ..ops._step.field_lookup import Layout, field_lookup
 from ..reference._lookup import lookup
 from ._checks import is_size
-from ._field import Field, Fields, as_fields
+from ._field import Field, Fields, as_fields, position, row_counts
 from ._indices import WithIndices, indices_follow_the_weights
 from ._offsets import FieldOffsets
 
@@ -50,7 +52,12 @@ class BaseEmbedding(nn.Embedding):
 
 
 class FieldTable(BaseEmbedding):
-    """The base of the CTR tables. It has a row for each id of each field, unless `length` is given."""
+    """The base of the CTR tables. It has a row for each id of each field, unless `length` is given.
+
+    Attributes:
+        sizes: the rows of each field's own, which a sequence that shares its candidate's lacks
+        slots: how many neighbouring slots go into each sum
+    """
 
     def __init__(
         self,
@@ -64,12 +71,20 @@ class FieldTable(BaseEmbedding):
         self.fields = as_fields(fields)
         if not self.fields:
             raise ValueError("fields must number at least 1, got 0")
-        self.sizes, self.slots = [f.size for f in self.fields], [f.slots for f in self.fields]
+        stored = self._stored_fields()
+        self.sizes, self.slots = row_counts(stored), self._summed_slots()
         # Neighbouring fields with equal slots are summed together: (fields, slots) for each such run.
         self.runs = [(len(list(run)), slots) for slots, run in groupby(self.slots)]
         super().__init__(sum(self.sizes) if length is None else length, embed_dim, init_std, sparse, vectors)
-        self._offsets = FieldOffsets(self.fields)
+        self._offsets = FieldOffsets(stored)
         self.register_load_state_dict_post_hook(indices_follow_the_weights)
+
+    def _stored_fields(self) -> Sequence[Field]:
+        """The fields by which the rows are laid out."""
+        return self.fields
+
+    def _summed_slots(self) -> list[int]:
+        return [field.slots for field in self.fields]
 
     def _rows(self, ids: Tensor, values: Tensor | None) -> Tensor:
         self._offsets.check_layout(self, ids, values)
@@ -115,7 +130,7 @@ class FieldTable(BaseEmbedding):
             self.weight.split(self.sizes), earlier.weight.split(earlier.sizes), strict=True
         ):
             ours[: len(known)].copy_(known)
-            ours[len(known) :].copy_(known[0])
+            ours[len(known) :].copy_(known[:1])
 
     def _require_grown_from(self, earlier: "FieldTable") -> None:
         if type(earlier) is not type(self):
@@ -153,11 +168,64 @@ class FieldEmbedding(FieldTable):
         return self._summed_by_field(ids, values)
 
 
+class History(NamedTuple):
+    """A sequence's candidate [B,D], its own embeddings [B,T,D], and which are no padding: [B,T], or None."""
+
+    candidate: Tensor
+    embeddings: Tensor
+    mask: Tensor | None
+
+
+class SequenceEmbedding(FieldTable, WithIndices):
+    """A `FieldEmbedding`, with the same arguments and `weight`, that keeps the slots of a sequence apart.
+
+    Of a sequence's values it reads only which are 0, the padding.
+    """
+
+    in_sequence: Tensor
+
+    def __init__(
+        self, fields: Fields, embed_dim: int, *, init_std: float = 0.01, sparse: bool = False
+    ) -> None:
+        super().__init__(fields, embed_dim, init_std, sparse)
+        self._register_indices(
+            in_sequence=[f.sequence_of is not None for f in self.fields for _ in range(f.slots)]
+        )
+        self.widths = [1 if f.sequence_of is None else f.slots for f in self.fields]
+        self.first_slots = list(accumulate((f.slots for f in self.fields), initial=0))
+        self.candidates = {
+            n: position(self.fields, f.sequence_of)
+            for n, f in enumerate(self.fields)
+            if f.sequence_of is not None
+        }
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> tuple[Tensor, list[History]]:
+        """The vectors of the fields that are no sequences, [B,F,embed_dim], and a `History` for each other."""
+        self._offsets.check_layout(self, ids, values)
+        filled = None
+        if values is not None:
+            filled = values != 0
+            values = torch.where(self.in_sequence, filled.to(values.dtype), values)
+        parts = self._summed_by_field(ids, values).split(self.widths, dim=1)
+        histories = []
+        for n, candidate in self.candidates.items():
+            mask = None if filled is None else filled[:, self.first_slots[n] : self.first_slots[n + 1]]
+            histories.append(History(parts[candidate].squeeze(1), parts[n], mask))
+        return torch.cat([part for n, part in enumerate(parts) if n not in self.candidates], dim=1), histories
+
+    def _summed_slots(self) -> list[int]:
+        return [n for f in self.fields for n in ([f.slots] if f.sequence_of is None else [1] * f.slots)]
+
+
 class LinearWeights(FieldTable):
     """The sum of value times weight, with a weight for each id, zero at first: [B,slots] twice -> [B]."""
 
     def __init__(self, fields: Fields, sparse: bool, length: int | None = None) -> None:
         super().__init__(fields, 1, 0.0, sparse, length=length)
+
+    def _stored_fields(self) -> Sequence[Field]:
+        """A sequence has its own weights: having seen an item says something else than being offered it."""
+        return [replace(field, sequence_of=None) for field in self.fields]
 
     def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
         if self._has_kernel(ids, values):

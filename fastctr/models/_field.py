@@ -14,11 +14,14 @@ class Field:
         name: for options, read-outs and errors
         size: its ids run from 0 to size - 1. A numeric feature has size 1, and its number goes in `values`.
         slots: the columns of `ids` and `values` that it owns. Their embeddings are summed.
+        sequence_of: the name of a candidate's field, if the slots hold a history of such ids, oldest first.
+            It has that field's size and shares its embeddings.
     """
 
     name: str
     size: int
     slots: int = 1
+    sequence_of: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -43,7 +46,21 @@ def as_fields(fields: Fields) -> tuple[Field, ...]:
     for name, count in Counter(field.name for field in found).items():
         if count > 1:
             raise ValueError(f"field names must differ, got {name!r} {count} times")
+    sizes = {field.name: field.size for field in found if field.sequence_of is None}
+    for field in found:
+        if field.sequence_of is None:
+            continue
+        start = f"field {field.name!r} is a sequence of {field.sequence_of!r}"
+        if field.sequence_of not in sizes:
+            raise ValueError(f"{start}, which must be among the fields and no sequence itself")
+        if field.size != sizes[field.sequence_of]:
+            raise ValueError(f"{start}, so its size must be {sizes[field.sequence_of]}, got {field.size}")
     return found
+
+
+def row_counts(fields: Sequence[Field]) -> list[int]:
+    """How many rows each adds to a table of embeddings. A sequence adds none."""
+    return [field.size if field.sequence_of is None else 0 for field in fields]
 
 
 def position(fields: Sequence[Field], key: str | int) -> int:

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from ..ops._dispatch import _mode, transformed
 from ._checks import require_integers, require_tensor
-from ._field import Field
+from ._field import Field, row_counts
 from ._indices import WithIndices
 
 
 def _rows_or_end(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
     """Sends a bad id past the table's end, where the lookup fails: on CUDA, by a device assertion."""
     rows = ids + starts
-    return torch.where((rows >= starts) & (rows <= lasts), rows, lasts[-1] + 1)
+    return torch.where((rows >= starts) & (rows <= lasts), rows, lasts.max() + 1)
 
 
 def _rows(ids: Tensor, starts: Tensor, lasts: Tensor, names: str) -> Tensor:
@@ -60,8 +60,10 @@ torch.library.register_vmap(_op, _batched_rows, lib=_library)
 
 
 def first_rows(fields: Sequence[Field]) -> list[int]:
-    """Where each field starts in a table, and then the table's length."""
-    return list(accumulate((field.size for field in fields), initial=0))
+    """Where each field starts in a table. A sequence starts where its candidate does."""
+    ends = accumulate(row_counts(fields), initial=0)
+    starts = {field.name: start for field, start in zip(fields, ends, strict=False)}
+    return [starts[field.name if field.sequence_of is None else field.sequence_of] for field in fields]
 
 
 class FieldOffsets(WithIndices):
@@ -73,7 +75,7 @@ class FieldOffsets(WithIndices):
     def __init__(self, fields: Sequence[Field]) -> None:
         super().__init__()
         columns = [
-            (f, start) for f, start in zip(fields, first_rows(fields), strict=False) for _ in range(f.slots)
+            (f, start) for f, start in zip(fields, first_rows(fields), strict=True) for _ in range(f.slots)
         ]
         self.names = json.dumps([field.name for field, _ in columns])
         self.slots = len(columns)

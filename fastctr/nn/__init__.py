@@ -12,6 +12,7 @@ from .pairwise_attention import PairwiseAttention
 from .pairwise_bilinear import PairwiseBilinear
 from .pairwise_inner import PairwiseInner
 from .pairwise_product import PairwiseProduct
+from .target_attention import TargetAttention
 
 __all__ = [
     "CIN",
@@ -27,4 +28,5 @@ __all__ = [
     "PairwiseBilinear",
     "PairwiseInner",
     "PairwiseProduct",
+    "TargetAttention",
 ]

@@ -11,7 +11,7 @@ from ...models._field import Field
 from .._arrow import Texts
 from .._cells import absent, numbers, numbers_and_gaps
 from .._features import Features
-from .._table import CellError, Rows, Table
+from .._table import CellError, Counts, Rows, Table
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,14 @@ class Feature:
     def vocabulary_slots(self) -> list[int]:
         """Those in which 0 is the unknown id."""
         return []
+
+    def among(self, features: Mapping[str, "Feature"]) -> "Feature":
+        """With those of its encoder's features, given by name, that it depends on."""
+        return self
+
+    def lent_tokens(self, table: Table) -> dict[str, Counts]:
+        """Those of these rows that count towards another feature's vocabulary, by its name."""
+        return {}
 
     def grown(self, table: Table, min_count: int) -> "Feature":
         """With ids for the new values of those rows, at the end of its fields. All else stays."""

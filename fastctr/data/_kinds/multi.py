@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._arrow import Texts, as_numpy, matching, text, utf8
+from .._arrow import Texts, as_numpy, kept, matching, text, utf8
 from .._cells import JOINT, Spelling, canonical, items
 from .._table import Counts, Rows, Table
 from .base import Block, Column, Feature
@@ -45,9 +45,9 @@ class Multi(Bag):
         texts, places = rows.cells(self.name)
         tokens, owners = self._tokens(texts, rows.table._spelling)
         distinct, lengths = tokens.dictionary_encode(), np.bincount(owners)
-        ids, kept = self.ids(distinct.dictionary)[as_numpy(distinct.indices)], lengths.clip(max=self.slots)
-        ids, values = (array[places] for array in self.spread(owners, len(texts), ids, 1 / kept[owners]))
-        dropped = {self.name: int((lengths - kept)[places].sum())}
+        ids, held = self.ids(distinct.dictionary)[as_numpy(distinct.indices)], lengths.clip(max=self.slots)
+        ids, values = (array[places] for array in self.spread(owners, len(texts), ids, 1 / held[owners]))
+        dropped = {self.name: int((lengths - held)[places].sum())}
         return Block(ids, values, unknown=self.unknown(ids[values != 0]), dropped=dropped)
 
     def sized_for(self, tables: Sequence[Table]) -> Feature:
@@ -63,14 +63,20 @@ class Multi(Bag):
 
     def _tokens(self, texts: Texts, spelling: Spelling) -> tuple[Texts, np.ndarray]:
         """And the place in `texts` of each."""
-        if spelling is canonical and b"[" in utf8(texts)[0]:  # Spark's list of one word
-            texts = pc.replace_substring_regex(texts, r"^\[([\w.-]+)\]$", r"\1")
-        tokens, owners = items(texts, self.separator)
-        filled = as_numpy(pc.not_equal(tokens, text("")))
-        if filled.all():  # every cell has an item
-            return spelling(tokens), owners
-        bare = np.flatnonzero(np.bincount(owners[filled], minlength=len(texts)) == 0)
-        tokens = pa.concat_arrays([spelling(tokens.filter(filled)), pa.repeat(text(""), len(bare))])
-        owners = np.concatenate([owners[filled], bare])
+        tokens, owners = filled_items(texts, self.separator, spelling)
+        bare = np.flatnonzero(np.bincount(owners, minlength=len(texts)) == 0)
+        if not len(bare):
+            return tokens, owners
+        tokens = pa.concat_arrays([tokens, pa.repeat(text(""), len(bare))])
+        owners = np.concatenate([owners, bare])
         order = owners.argsort(kind="stable")
         return tokens.take(order), owners[order]
+
+
+def filled_items(texts: Texts, separator: str, spelling: Spelling) -> tuple[Texts, np.ndarray]:
+    """The cells' items that are not empty, in order, and the place in `texts` of each."""
+    if spelling is canonical and b"[" in utf8(texts)[0]:  # Spark's list of one word
+        texts = pc.replace_substring_regex(texts, r"^\[([\w.-]+)\]$", r"\1")
+    tokens, owners = items(texts, separator)
+    filled = as_numpy(pc.not_equal(tokens, text("")))
+    return spelling(kept(tokens, filled)), owners[filled]

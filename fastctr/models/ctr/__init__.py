@@ -5,6 +5,7 @@ from .autoint import AutoInt
 from .dcn import DCN
 from .deep_crossing import DeepCrossing
 from .deepfm import DeepFM
+from .din import DIN
 from .dnn import DNN
 from .ffm import FFM
 from .fignn import FiGNN
@@ -19,6 +20,7 @@ from .xdeepfm import XDeepFM
 __all__ = [
     "AFM",
     "DCN",
+    "DIN",
     "DNN",
     "FFM",
     "FM",

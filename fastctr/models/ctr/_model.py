@@ -1,5 +1,6 @@
 """What all CTR models share: the call, its checks, and access to the tables."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from .._checks import require_sizes, require_tensor
 from .._embedding import FieldEmbedding, FieldTable, LinearTerm, LinearWeights
-from .._field import Fields, as_fields, position
+from .._field import Fields, as_fields, position, row_counts
 from .._model import Model
 from .._offsets import FieldOffsets, first_rows
 from .._recipe import Recipe
@@ -73,7 +74,7 @@ class CTRModel(Model):
         if len(fm.fields) != len(self.fields):
             raise self._error(f"the FM must have {len(self.fields)} fields, got {len(fm.fields)}")
         for ours, theirs in zip(self.fields, fm.fields, strict=True):
-            if (ours.name, ours.size) != (theirs.name, theirs.size):
+            if replace(ours, slots=theirs.slots) != theirs:
                 raise self._error(f"the FM must have {ours}, got {theirs} in its place")
         for table in self._vector_tables():
             if table.shape[2] != embedding.embed_dim:
@@ -101,7 +102,7 @@ class CTRModel(Model):
     def _vector_tables(self) -> list[Tensor]:
         """Each table of embeddings, viewed as [ids, vectors of one id, embed_dim]."""
         tables = [m for m in self.modules() if isinstance(m, FieldTable) and not isinstance(m, LinearWeights)]
-        sizes = [field.size for field in self.fields]
+        sizes = row_counts(self.fields)
         for table in tables:
             if table.sizes != sizes:
                 raise self._error(f"each table must hold all the fields, got one of {table._offsets.layout}")

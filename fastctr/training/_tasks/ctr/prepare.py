@@ -10,6 +10,7 @@ import numpy as np
 from ....data import Encoded, Encoder, Features, Table, read
 from ....data._label import label_column
 from ....data._roles import sample_weights, time_ranks
+from ....models._field import row_counts
 from ..._classes import is_built_in, options_of, takes_dense
 from ..._engine.config import Config
 from ..._engine.task import Job
@@ -119,7 +120,7 @@ def _fitted(job: Job, table: Table, weight: str | None) -> Encoder:
 
 def _grown(job: Job, table: Table, before: Blueprint, say: Say) -> Encoder:
     encoder = before.encoder.grown(table, min_count=Features(**job.config.features).min_count)
-    new = sum(field.size for field in encoder.fields) - sum(field.size for field in before.encoder.fields)
+    new = sum(row_counts(encoder.fields)) - sum(row_counts(before.encoder.fields))
     say(f"going on from the earlier model, with {new:,} new ids")
     return encoder
 

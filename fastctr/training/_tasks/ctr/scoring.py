@@ -143,9 +143,16 @@ def checked_finite(outputs: np.ndarray) -> np.ndarray:
 def random_inputs(encoder: Encoder, rows: int) -> dict[str, Tensor]:
     """Valid ones by name, from torch's global generator."""
     ids = torch.cat([torch.randint(field.size, (rows, field.slots)) for field in encoder.fields], 1)
-    return {
+    inputs = {
         name: ids if name == "ids" else torch.rand(rows, width) for name, width in encoder._widths.items()
     }
+    first = 0
+    for field in encoder.fields:
+        if field.sequence_of is not None:  # histories of any length, from none
+            padding = torch.arange(field.slots) >= torch.randint(field.slots + 1, (rows, 1))
+            inputs["values"][:, first : first + field.slots].masked_fill_(padding, 0)
+        first += field.slots
+    return inputs
 
 
 def unknown_values(unknown: Mapping[str, int]) -> str:

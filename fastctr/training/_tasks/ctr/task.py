@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ....data import Encoded, Features
 from ....models import FM
+from ....models._field import row_counts
 from ....models._model import evaluating
 from ....models.blocks import Criterion
 from ..._classes import built, check_options, defaults, is_built_in, options_of, recipe_of
@@ -120,7 +121,7 @@ class CTRTask(Task):
         self.loss_unit = self._target.scale**2
 
         # Adagrad with no penalty takes the same steps either way. NCCL does not sum sparse gradients.
-        large = sum(field.size for field in self._fields) >= LARGE_TABLE and device.type == "cpu"
+        large = sum(row_counts(self._fields)) >= LARGE_TABLE and device.type == "cpu"
         is_free = "sparse" in self._options and "sparse" not in job.config.model
         if large and is_free and self.settings().table_learning_rate:
             self._options["sparse"] = True
