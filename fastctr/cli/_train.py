@@ -11,13 +11,13 @@ from ._options import add_config, add_device, model, tables
 EXAMPLE = """\
 fastctr train monday.csv --model deepfm --label click --out run
 fastctr train tuesday.csv --model deepfm --init run --out run --time at --group user"""
-_KEYWORDS = "out label weight group user item time valid test init seed epochs device overwrite quiet"
+_KEYWORDS = "out weight group user item time valid test init seed epochs device overwrite quiet"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "data", nargs="+", metavar="DATA", help="files, folders or patterns: CSV, TSV, Parquet, libFM, libffm"
+        "data", nargs="*", metavar="DATA", help="files, folders or patterns: CSV, TSV, Parquet, libFM, libffm"
     )
     names = f"in any letter case: {', '.join(models.__all__)}; or MODULE:CLASS for your own"
     add("--model", required=True, metavar="NAME", help=names)
@@ -33,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
     add = parser.add_argument_group("columns").add_argument
-    add("--label", metavar="COLUMN", help="what a CTR model predicts")
+    predicted = "what a CTR model predicts. MMoE and ESMM take several"
+    add("--label", nargs="+", action="extend", default=[], metavar="COLUMN", help=predicted)
     add("--weight", metavar="COLUMN", help="sample weights, for a CTR model's loss and metrics")
     add("--group", metavar="COLUMN", help="adds gauc, the AUC within each of its values")
     add("--time", metavar="COLUMN", help="the latest rows are held out: for a matching model, each user's")
@@ -43,7 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     keywords = {key: getattr(args, key) for key in _KEYWORDS.split()}
-    results = train(args.data, model=model(args), config=tables(args), **keywords)
+    data, labels = args.data, args.label
+    if not data:  # in `--label click log.csv`, the flag has taken it
+        data, labels = labels[1:], labels[:1]
+    if not data:
+        raise ValueError("train needs DATA: one or more files, folders or patterns")
+    label = labels[0] if len(labels) == 1 else labels or None
+    results = train(data, model=model(args), label=label, config=tables(args), **keywords)
     for split in ("online", "valid", "test"):
         if split in results and os.environ.get("RANK", "0") == "0":
             print(f"{split}: {metrics_line(results[split])}")

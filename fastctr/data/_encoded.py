@@ -22,7 +22,7 @@ _BLOCK, _WINDOW = 1 << 10, 1 << 12
 
 
 class Batch(NamedTuple):
-    """A model's three inputs, and the labels [B]. The ids are int64, and the rest float32 or None."""
+    """A model's three inputs, and the labels [B] or [B,labels]. All but the int64 ids are float32 or None."""
 
     ids: Tensor
     values: Tensor | None
@@ -46,7 +46,7 @@ class Encoded:
         index = json.loads(Path(folder, INDEX).read_text(encoding="utf-8"))
         arrays = {}
         for name, width in index["widths"].items():
-            shape = (index["rows"],) if name == "labels" else (index["rows"], width)
+            shape = (index["rows"],) if (name, width) == ("labels", 1) else (index["rows"], width)
             if index["rows"]:
                 arrays[name] = np.asarray(
                     np.memmap(Path(folder, f"{name}.bin"), DTYPES[name], "r", shape=shape)

@@ -23,7 +23,7 @@ from ._features import Features
 from ._fit import fit_features, grown_features
 from ._kinds import BY_KIND, Feature, Sparse
 from ._kinds.base import Block
-from ._label import Label
+from ._label import Label, LabelKeys, label_columns, label_values
 from ._requests import Requests
 from ._table import CellError, Rows, Table
 
@@ -37,15 +37,18 @@ class Encoder:
 
     Attributes:
         fields, num_dense: what a CTR model is built from
-        label: the name of the label's column
+        label: the name of the label's column, or a list if there are several
+        labels: those names, always as a list
         layout: how the training file was read. `read(path, like=encoder.layout)` reads another like it.
     """
 
-    def __init__(self, features: Sequence[Feature], label: Label, layout: dict[str, Any]) -> None:
+    def __init__(self, features: Sequence[Feature], labels: Sequence[Label], layout: dict[str, Any]) -> None:
         by_name = {feature.name: feature for feature in features}
         features = self._features = [feature.among(by_name) for feature in features]
-        self._label = label
-        self.label, self.layout = label.column, {**layout, "label": label.column}
+        self._labels = list(labels)
+        self.labels = [label.column for label in labels]
+        self.label = self.labels[0] if len(labels) == 1 else list(self.labels)
+        self.layout = {**layout, "label": self.label}
         if lists := {name: form for feature in features for name, form in feature.list_sources().items()}:
             self.layout["lists"] = lists  # by which `read` knows one list for all rows. It is not saved.
         self._spelling = _format_1.spelling_of(layout)
@@ -62,7 +65,7 @@ class Encoder:
         cls,
         table: Table,
         *,
-        label: str | int | None = None,
+        label: LabelKeys = None,
         positive: str | float | None = None,
         features: Features | None = None,
         regression: bool = False,
@@ -71,7 +74,8 @@ class Encoder:
         """Learn the kinds, vocabularies and scales from the training rows.
 
         Args:
-            label: a column's name or position. By default it is `label`, or the first if there is no header.
+            label: a column's name or position, or a list of them. By default it is `label`, or the first if
+                there is no header.
             positive: the label that counts as 1, where labels are not 0/1, -1/1, true/false or yes/no
             regression: labels are real numbers
             mlp: whether the model takes `dense`. If not, columns of vectors are embedded.
@@ -80,14 +84,15 @@ class Encoder:
         if not len(table):
             raise ValueError(f"{table._source} has no rows")
         with table._locating():
-            target = Label.fit(table, label, positive, regression)
-            fitted = fit_features(table, target.column, features or Features(), mlp)
+            columns = label_columns(table, label)
+            labels = [Label.fit(table, column, positive, regression) for column in columns]
+            fitted = fit_features(table, columns, features or Features(), mlp)
         if not any(feature.fields() for feature in fitted):
             raise ValueError(
                 f"{table._source} has no column to embed: each is the label, dense or ignored, as one "
                 "is by default if it differs in every row"
             )
-        return cls(fitted, target, table.layout)
+        return cls(fitted, labels, table.layout)
 
     def grown(self, table: Table, *, min_count: int = 2) -> "Encoder":
         """A copy that also has ids for the values that are new in those rows, at the end of each field.
@@ -99,7 +104,7 @@ class Encoder:
             return self
         with table._locating():
             grown = grown_features(self._features, table, min_count)
-        return Encoder(grown, self._label, self.layout)
+        return Encoder(grown, self._labels, self.layout)
 
     def sized_for(self, *tables: Table) -> "Encoder":
         """A copy whose fields have just the slots that those rows fill, up to `max_slots`.
@@ -109,11 +114,11 @@ class Encoder:
         if self._spelling is not canonical:  # other slots would sum in another order
             return self
         checked = [self._checked(table, labelled=False) for table in tables]
-        return Encoder([feature.sized_for(checked) for feature in self._features], self._label, self.layout)
+        return Encoder([feature.sized_for(checked) for feature in self._features], self._labels, self.layout)
 
     def encode(self, table: Table, folder: str | os.PathLike[str], *, labelled: bool = True) -> Encoded:
         """Write the table's rows to a folder as arrays, and map them. Columns are matched by name."""
-        widths = self._widths | ({"labels": 1} if labelled else {})
+        widths = self._widths | ({"labels": len(self.labels)} if labelled else {})
         return Encoded._write(Path(folder), widths, self._parts(table, labelled))
 
     def describe(self) -> str:
@@ -121,9 +126,8 @@ class Encoder:
         return self._describe(weight=None)
 
     def _describe(self, weight: str | None) -> str:
-        label = self._label
-        meaning = "a number" if label.regression else f"positive: {label.positive or '1, true or yes'}"
-        lines = [(self.label, "label", meaning)] + [(f.name, f.kind, f.summary()) for f in self._features]
+        lines = [(label.column, "label", label.summary()) for label in self._labels]
+        lines += [(f.name, f.kind, f.summary()) for f in self._features]
         lines += [] if weight is None else [(weight, "weight", "")]
         used = {name for name, _, _ in lines}
         lines += [
@@ -138,7 +142,8 @@ class Encoder:
         """Write encoder.json in the folder."""
         features = [{"kind": feature.kind, **_saved(feature)} for feature in self._features]
         layout = {key: value for key, value in self.layout.items() if key != "lists"}
-        content = {"version": _VERSION, "layout": layout, "label": self._label, "features": features}
+        label = self._labels[0] if len(self._labels) == 1 else self._labels
+        content = {"version": _VERSION, "layout": layout, "label": label, "features": features}
         with replacing(Path(folder, _FILE)) as partial:
             text = json.dumps(content, ensure_ascii=False, allow_nan=False, default=_saved)
             partial.write_text(text, encoding="utf-8")
@@ -151,7 +156,8 @@ class Encoder:
             content = _format_1.upgraded(content) if content["version"] == 1 else content
             if (version := content["version"]) in (2, _VERSION):  # 2 lacks only the tokens that were `added`
                 features = [BY_KIND[saved.pop("kind")].restore(saved) for saved in content["features"]]
-                return cls(features, Label(**content["label"]), content["layout"])
+                labels = content["label"] if isinstance(content["label"], list) else [content["label"]]
+                return cls(features, [Label(**saved) for saved in labels], content["layout"])
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is damaged: {error!r}") from error
         raise ValueError(
@@ -169,8 +175,8 @@ class Encoder:
         """The rows, a stretch at a time and in memory."""
         table, dropped = self._checked(table, labelled), Counter[str]()
         with table._locating():
-            if labelled:
-                self._label.check(table)
+            for label in self._labels if labelled else ():
+                label.check(table)
             for rows in table._rows(_CELLS // sum(self._widths.values()) + 1):
                 yield self._encoded(rows, labelled, dropped)
         _warn_of_dropped(table._source, dropped)
@@ -217,9 +223,8 @@ class Encoder:
                 f"{self.layout['format']}"
             )
         taken: dict[int, str] = {}
-        for name in [name for feature in self._features for name in feature.sources()] + [
-            self.label
-        ] * labelled:
+        sources = [name for feature in self._features for name in feature.sources()]
+        for name in sources + self.labels * labelled:
             if (other := taken.setdefault(table._position(name), name)) != name:
                 raise ValueError(f"{table._source} has one column where training had {other!r} and {name!r}")
         return (table._without_empty_rows() if labelled else table)._spelled_by(self._spelling)
@@ -233,8 +238,7 @@ class Encoder:
             dropped.update(block.dropped)
         arrays = {name: torch.from_numpy(array).T.contiguous().numpy() for name, array in arrays.items()}
         if labelled:
-            texts, places = rows.cells(self.label)
-            arrays["labels"] = self._label.values(texts).astype(np.float32)[places]
+            arrays["labels"] = label_values(self._labels, rows).astype(np.float32)
         return Encoded(arrays, +unknown)
 
     def _blank(self, rows: int) -> dict[str, np.ndarray]:

@@ -13,7 +13,7 @@ from ._kinds.tokens import Tokens
 from ._table import Counts, Table
 
 
-def fit_features(table: Table, label: str, options: Features, mlp: bool) -> list[Feature]:
+def fit_features(table: Table, labels: Sequence[str], options: Features, mlp: bool) -> list[Feature]:
     if table._sparse:
         for key in (*KINDS, "sequence", "crosses"):
             if getattr(options, key):
@@ -22,22 +22,22 @@ def fit_features(table: Table, label: str, options: Features, mlp: bool) -> list
                 )
         return [Sparse.fit_table(table, options)]
 
-    chosen = _chosen(table, label, options)
+    chosen = _chosen(table, labels, options)
     crosses = {"*".join(map(table._name, cross)): list(map(table._name, cross)) for cross in options.crosses}
     hashed = {key if key in crosses else table._name(key): size for key, size in options.hashed.items()}
     marks = options.multi if isinstance(options.multi, Mapping) else {}
     separators = {table._name(key): mark for key, mark in marks.items()}
-    candidates = _candidates(table, [label], options, chosen)
+    candidates = _candidates(table, labels, options, chosen)
     chosen |= dict.fromkeys(candidates, "sequence") | dict.fromkeys(candidates.values(), "categorical")
     for name in hashed.keys() - crosses.keys():
         if name in candidates:
             raise ValueError(f"features: {name!r} has the ids of {candidates[name]!r}, so hash that instead")
-        if name == label or chosen.setdefault(name, "categorical") not in ("categorical", "multi"):
+        if name in labels or chosen.setdefault(name, "categorical") not in ("categorical", "multi"):
             raise ValueError(f"features: {name!r} is hashed, so it must be categorical or multi")
 
     def fit(name: str) -> list[Feature]:
         kind = chosen.get(name, options.default)
-        if name == label or kind == "ignore":
+        if name in labels or kind == "ignore":
             return []
         separator = separators.get(name, " " if name.endswith((":token_seq", ":float_seq")) else "|")
         column = Column(table, name, options, hashed.get(name), separator, mlp)
@@ -52,7 +52,7 @@ def fit_features(table: Table, label: str, options: Features, mlp: bool) -> list
     for owner, counts in _shared_vocabularies(features, table).values():
         owner.learn(counts, options.min_count)
     for name, columns in crosses.items():
-        if label in columns or any(isinstance(fitted.get(column), History | Multi | Vector) for column in columns):
+        if any(column in labels or isinstance(fitted.get(column), History | Multi | Vector) for column in columns):
             raise ValueError(f"features: the cross {name} must not take the label or a multi-valued column")
         numbers = [column for column in columns if isinstance(fitted.get(column), Scaled | Bucketed)]
         missing = [str(mark) for mark in options.missing]
@@ -104,11 +104,11 @@ def _candidates(
     return found
 
 
-def _chosen(table: Table, label: str, options: Features) -> dict[str, str]:
+def _chosen(table: Table, labels: Sequence[str], options: Features) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for kind in KINDS:
         for name in map(table._name, getattr(options, kind)):
-            if name == label:
+            if name in labels:
                 raise ValueError(f"features: {name!r} is the label, so it cannot be listed under {kind}")
             if chosen.setdefault(name, kind) != kind:
                 raise ValueError(f"features: {name!r} is listed under both {chosen[name]} and {kind}")

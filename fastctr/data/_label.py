@@ -1,14 +1,16 @@
 """What a label's cell means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ._arrow import Texts
 from ._cells import FALSE, TRUE, among, canonical_texts, numbers, plain_numbers
-from ._table import CellError, Table, folded
+from ._table import CellError, Rows, Table, folded
 
 _NEGATIVES = 100
+LabelKeys = str | int | Sequence[str | int] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +27,7 @@ class Label:
     negatives: list[str] | None = None
 
     @classmethod
-    def fit(cls, table: Table, key: str | int | None, positive: object, regression: bool) -> "Label":
-        column = label_column(table, key)
+    def fit(cls, table: Table, column: str, positive: object, regression: bool) -> "Label":
         if table._sparse and column != "label":
             raise ValueError(f"a {table.layout['format']} row starts with its label, so name none")
         if positive is not None and regression:
@@ -72,6 +73,9 @@ class Label:
             raise CellError(self.column, cell, f"the label {self.column!r} {problem if cell else 'is empty'}")
         return found
 
+    def summary(self) -> str:
+        return "a number" if self.regression else f"positive: {self.positive or '1, true or yes'}"
+
     def _never_positive(self, table: Table, texts: Texts) -> ValueError:
         seen = ", ".join(sorted(texts[:1000].to_pylist())[:10])
         return ValueError(
@@ -79,8 +83,26 @@ class Label:
         )
 
 
-def label_column(table: Table, key: str | int | None) -> str:
-    """By default it is `label`, or the first if there is no header."""
+def label_columns(table: Table, keys: LabelKeys) -> list[str]:
+    """By default there is one: `label`, or the first if there is no header."""
+    if isinstance(keys, str) or not isinstance(keys, Sequence):
+        return [_label_column(table, keys)]
+    columns = list(map(table._name, keys))
+    if not columns or len(set(columns)) < len(columns):
+        raise ValueError(f"label must name one or more different columns, got {list(keys)!r}")
+    return columns
+
+
+def label_values(labels: Sequence[Label], rows: Rows) -> np.ndarray:
+    """[rows], or for several labels, [rows, labels]."""
+    found = []
+    for label in labels:
+        texts, places = rows.cells(label.column)
+        found.append(label.values(texts)[places])
+    return found[0] if len(found) == 1 else np.stack(found, 1)
+
+
+def _label_column(table: Table, key: str | int | None) -> str:
     named = "label" in map(folded, table.columns)
     if key is None and not named and table.columns[0] != "c0":
         raise ValueError(f"name the label, one of the columns {', '.join(table.columns)}")

@@ -56,7 +56,7 @@ def read(
         encoding: of text that is not UTF-8, such as "cp1252" or "utf-16"
         expect: names, such as the label's. A first row that holds one of them is a header.
         like: the `layout` of an earlier table or of an encoder. A file with no header takes its names,
-            less the label's if it is a column short, and its quote, decimal mark and encoding carry over.
+            less the labels' if it is that much short, and its quote, decimal mark and encoding carry over.
     """
     options = Options(format, header, delimiter, columns, skip, quote, decimal, encoding, expect, like or {})
     store, files = Store(), files_of(source)
@@ -155,7 +155,7 @@ def names_of(part: Part, options: Options) -> tuple[list[str], dict[str, Any]]:
     matched = matched and not set(map(folded, names)).isdisjoint(map(folded, given or ()))
     expected = given or (None if found else like.get("columns"))
     if expected and not matched:
-        unlabelled = [name for name in expected if name != like.get("label")]
+        unlabelled = [name for name in expected if name not in options.labels]
         names = [str(name) for name in (unlabelled if len(unlabelled) == width else expected)]
         if len(names) != width:
             raise ValueError(

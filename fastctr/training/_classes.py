@@ -79,10 +79,22 @@ def check_options(kind: type, given: Mapping[str, Any], reserved: Collection[str
 
 
 def takes_dense(kind: type, options: Mapping[str, Any]) -> bool:
-    """Whether it has an MLP for them. A subclass may pass its keywords on to a built-in model."""
-    base = next(filter(is_built_in, kind.__mro__), None) if _takes_any_keyword(kind) else None
-    known = ({} if base is None else defaults(base)) | dict(options)
+    """Whether it has an MLP for them."""
+    known = _passed_on(kind) | dict(options)
     return "num_dense" in known and bool(known.get("hidden", True))
+
+
+def takes_num_labels(kind: type) -> bool:
+    return "num_labels" in _parameters(kind) or "num_labels" in _passed_on(kind)
+
+
+def fixed_num_labels(kind: type) -> int | None:
+    """How many labels a CTR model predicts, or None if it is built for any number."""
+    return None if takes_num_labels(kind) else getattr(kind, "num_labels", 1)
+
+
+def has_nested_labels(kind: type) -> bool:
+    return getattr(kind, "nested_labels", False)
 
 
 def built(kind: type, *sizes: Any, options: Mapping[str, Any]) -> Any:
@@ -127,6 +139,12 @@ def _instructions(code: CodeType) -> Iterator[object]:
             yield from _instructions(constant)
         else:
             yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+
+def _passed_on(kind: type) -> dict[str, Any]:
+    """The defaults of the built-in model to which a subclass may pass its keywords on."""
+    base = next(filter(is_built_in, kind.__mro__), None) if _takes_any_keyword(kind) else None
+    return {} if base is None else defaults(base)
 
 
 def _title(name: str, own: bool) -> str:

@@ -109,7 +109,7 @@ def training_rows(seed, rows):
 def encoders():
     fitted = Encoder.fit(training_rows(0, 400), features=FEATURES)
     small = Encoder.fit(training_rows(1, 20), features=FEATURES, mlp=False)
-    format_1 = Encoder(fitted._features, fitted._label, fitted.layout | {"spelling": 1})
+    format_1 = Encoder(fitted._features, fitted._labels, fitted.layout | {"spelling": 1})
     return {"fitted": fitted, "grown": small.grown(training_rows(2, 400), min_count=1), "format 1": format_1}
 
 
@@ -286,7 +286,7 @@ def test_a_new_kind_needs_no_code_for_requests(fit):
             return Block((x > 0)[places, None])
 
     fitted = fit(read({"label": [0, 1], "a": [-1, 1]}))
-    encoder = Encoder([Sign(name="a", vocabulary=["x"])], fitted._label, fitted.layout)
+    encoder = Encoder([Sign(name="a", vocabulary=["x"])], fitted._labels, fitted.layout)
     assert encoder._request({"a": [3, -3]})._arrays["ids"].tolist() == [[1], [0]]
 
 

@@ -46,7 +46,7 @@ def read_head(path: Path, text: str, options: Options) -> Head:
     }
     # Without a header in training, the label's name may as well be one of its values.
     labelled = like.get("header") is not False
-    telling = {folded(name) for name in (*options.expect, like.get("label", "label"))}
+    telling = {folded(name) for name in (*options.expect, *(options.labels or ["label"]))}
     telling = telling if labelled and not options.columns else set()
 
     grammar = max(heads, key=lambda each: _merit(each, heads[each], known | telling))

@@ -43,6 +43,12 @@ class Options:
         """An encoder keeps that of its training. A layout that names none is of the second."""
         return self.like.get("spelling", 2) if self.like else SPELLING
 
+    @property
+    def labels(self) -> list[str]:
+        """The columns of the labels of the encoder that it is `like`."""
+        label = self.like.get("label", [])
+        return [label] if isinstance(label, str) else list(label)
+
 
 @dataclass(frozen=True)
 class Part:

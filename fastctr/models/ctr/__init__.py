@@ -7,10 +7,12 @@ from .deep_crossing import DeepCrossing
 from .deepfm import DeepFM
 from .din import DIN
 from .dnn import DNN
+from .esmm import ESMM
 from .ffm import FFM
 from .fignn import FiGNN
 from .fm import FM
 from .lr import LR
+from .mmoe import MMoE
 from .nfm import NFM
 from .onn import ONN
 from .pnn import PNN
@@ -22,6 +24,7 @@ __all__ = [
     "DCN",
     "DIN",
     "DNN",
+    "ESMM",
     "FFM",
     "FM",
     "LR",
@@ -32,6 +35,7 @@ __all__ = [
     "DeepCrossing",
     "DeepFM",
     "FiGNN",
+    "MMoE",
     "WideDeep",
     "XDeepFM",
 ]

@@ -25,9 +25,13 @@ class CTRModel(Model):
 
     Attributes:
         recipe: how `train` trains the class where the config does not say
+        num_labels: how many labels it predicts. A class for any number takes it as an argument instead.
+        nested_labels: each label can be 1 only where the one before it is, and `train` refuses other rows
     """
 
     recipe: ClassVar[Recipe] = Recipe()
+    num_labels: int = 1
+    nested_labels: ClassVar[bool] = False
     _starts_from_fm: ClassVar[bool] = True  # whether pre-training can give it anything
 
     def __init__(self, fields: Fields, num_dense: int = 0, min_fields: int = 1) -> None:
@@ -39,7 +43,7 @@ class CTRModel(Model):
         self._offsets = FieldOffsets(self.fields)
 
     def forward(self, ids: Tensor, values: Tensor | None = None, dense: Tensor | None = None) -> Tensor:
-        """The logits, [B].
+        """The logits: [B], or from a model of several labels, [B,num_labels].
 
         Args:
             ids: [B,slots], int32 or int64, each counted from 0 within its field

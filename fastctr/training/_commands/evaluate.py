@@ -19,6 +19,8 @@ def evaluate(
 ) -> Metrics:
     """The model's metrics on labelled files or rows in memory. One that is undefined is None.
 
+    A model of several labels gives a dict of them for each label.
+
     Args:
         weight, group: as in `train`. By default, the columns that it was given.
         model: as in `load`.

@@ -98,7 +98,7 @@ def _check(trained: Trained, path: Path) -> None:
     serving, batches = trained._serving(), [trained._example(rows) for rows in _BATCHES]
     with torch.no_grad():
         references = [serving(*inputs.values()).double().numpy() for inputs in batches]
-    largest = max(np.abs(expected).max() for expected in references)
+    largest = np.abs(np.concatenate(references)).max(0)  # for each label
     for expected, found in zip(references, _onnxruntime_scores(path, batches), strict=True):
         if getattr(serving, "gives_probabilities", False):
             # A small probability's relative error is its logit's absolute one, which grows with the logit.

@@ -24,8 +24,11 @@ def predict(
 ) -> np.ndarray:
     """A score for each row of files or rows in memory, in order: from a CTR model, a click's probability.
 
+    A model of several labels gives [rows, labels].
+
     Args:
-        out: a file to write, with the column `score`, as CSV, TSV or Parquet according to its name.
+        out: a file to write, as CSV, TSV or Parquet according to its name. It has the column `score`, or
+            for several labels, `score_click`, `score_buy` and so on.
         keep: columns of the data to write before the score, such as a request's id.
         model, reading: as in `evaluate`.
     """
@@ -41,10 +44,9 @@ def predict(
         trained = load_for_one_call(folder, model=model, device=device)
         table = trained._read(data, reading)
         columns = {name: kept_column(table, name, is_parquet(out)) for name in map(table._name, keep)}
-        if "score" in columns:
-            raise ValueError(
-                "the column 'score' cannot be kept, since the scores are written under that name"
-            )
+        names = trained._score_names()
+        for name in columns.keys() & names:
+            raise ValueError(f"the column {name!r} cannot be kept, since scores are written under that name")
         scores = trained._predict(table)
-        write(columns | {"score": scores})
+        write(columns | dict(zip(names, scores.reshape(-1, len(names)).T, strict=True)))
     return scores

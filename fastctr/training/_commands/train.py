@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def train(
     *,
     model: str | type,
     out: str | os.PathLike[str] | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     valid: Source | None = None,
     test: Source | None = None,
     weight: str | None = None,
@@ -55,7 +56,7 @@ def train(
         model: the name of a class in `fastctr.models`, in any letter case, or a class of your own that is
             built as `model(fields, **options)` and called like a CTR model.
         out: without it, the folder is a temporary one that lasts until Python exits.
-        label: the column that a CTR model predicts.
+        label: the column that a CTR model predicts, or a list for a model of several, such as MMoE.
         weight: a column of sample weights, for the loss and the metrics. It is never a feature.
         group: a column, such as the user. It adds the metric `gauc`.
         user, item: the columns that a matching model reads.

@@ -5,9 +5,10 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from ..._validation import (
     Count,
@@ -25,13 +26,17 @@ from .types import ConfigSource
 
 _T = TypeVar("_T")
 _READING = ("format", "header", "delimiter", "columns", "skip", "quote", "decimal", "encoding")
+_Labels = Annotated[
+    str | int | Annotated[list[str | int], Field(min_length=1)] | None,
+    Field(description="a column, or a list of columns"),
+]
 
 
 @dataclass(frozen=True)
 class Data:
     """[data]: which columns mean what, how files are read, and how the rows are split."""
 
-    label: str | int | None = None
+    label: _Labels = None
     positive: str | float | bool | None = None
     regression: bool = False
     weight: str | None = None
@@ -61,11 +66,14 @@ class Data:
         """The keywords of `fastctr.data.read` that are set."""
         return {key: getattr(self, key) for key in _READING if getattr(self, key) is not None}
 
+    def labels(self) -> list[str | int | None]:
+        """One or more. None is the default column."""
+        return list(self.label) if isinstance(self.label, list) else [self.label]
+
     def names(self) -> list[str]:
         """The columns that are given by name, and so tell a header."""
-        return [
-            key for key in (self.label, self.user, self.item) if isinstance(key, str) and not key.isdecimal()
-        ]
+        keys = (*self.labels(), self.user, self.item)
+        return [key for key in keys if isinstance(key, str) and not key.isdecimal()]
 
     def reading_like(self, layout: dict[str, Any]) -> dict[str, Any]:
         """Those for a later file. Names that replaced a header's replace its too."""

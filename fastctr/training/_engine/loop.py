@@ -21,6 +21,7 @@ from ..._validation import suggestion
 from .._store.files import load_tree, save_tree
 from .config import Pcrec, Training
 from .learner import Learner, default_batch_size
+from .metrics import baseline_of, flattened
 from .report import Console, metrics_line
 from .runtime import World, derived_seed, flushing_denormals, moved, seeded
 from .task import Samples, Task
@@ -105,7 +106,7 @@ class Loop:
             if progress.best_epoch == 0:
                 self._warn("no epoch beat the earlier model on the validation rows, so its weights are kept")
             return self.model
-        baseline = progress.history[-1].get("valid", {}).get(f"baseline_{progress.monitor}")
+        baseline = flattened(progress.history[-1].get("valid", {})).get(baseline_of(progress.monitor or ""))
         if baseline is None or progress.best_merit is None or -progress.best_merit <= baseline:
             return self.model
         with seeded(self._task.device, 0):
@@ -241,7 +242,7 @@ class Loop:
 
     def _merit(self, metrics: Metrics) -> float | None:
         """The monitored metric, with the sign that makes higher better."""
-        progress, chosen = self.progress, self._settings.monitor
+        progress, chosen, metrics = self.progress, self._settings.monitor, flattened(metrics)
         if chosen is not None and chosen not in metrics:
             raise ValueError(
                 f"[training] monitor: there is no metric {chosen!r}: {suggestion(chosen, metrics)}"
@@ -255,7 +256,7 @@ class Loop:
                 )
         if progress.monitor is None or (value := metrics[progress.monitor]) is None:
             return None
-        return -value if progress.monitor in self._task.losses else value
+        return -value if progress.monitor.rpartition(".")[2] in self._task.losses else value
 
     def _is_worth_saving(self) -> bool:
         """A large model's checkpoint can take longer than the epoch that it would save."""

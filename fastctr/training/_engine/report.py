@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from ..._atomic import replacing
+from .metrics import by_label, flattened
 from .types import Metrics
 
 
 def metrics_line(metrics: Metrics) -> str:
-    return " ".join(f"{name} {'undefined' if x is None else f'{x:.4f}'}" for name, x in metrics.items())
+    parts = []
+    for label, own in by_label(metrics).items():
+        words = [f"{name} {'undefined' if x is None else f'{x:.4f}'}" for name, x in own.items()]
+        parts.append(" ".join([f"[{label}]", *words] if label else words))
+    return " ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -57,18 +62,31 @@ def draw_curves(path: Path, results: dict[str, Any]) -> None:
         if not online:
             axes.axvline(results["best_epoch"], color="grey", linestyle=":")
     if calibration:
-        scores, labels = ([point[key] for point in calibration] for key in ("score", "label"))
-        row[-1].plot(scores, labels, marker=".")
-        row[-1].axline((scores[0], scores[0]), slope=1, color="grey", linestyle="--")
-        row[-1].set(title="calibration", xlabel="mean score", ylabel="mean label")
+        _draw_calibration(row[-1], calibration if isinstance(calibration, dict) else {"": calibration})
     figure.suptitle(results["model"] + ("" if online else f", kept at epoch {results['best_epoch']:g}"))
     with replacing(path) as partial:
         figure.savefig(partial, format="png")
 
 
+def _draw_calibration(axes: Any, curves: dict[str, list[dict[str, float]]]) -> None:
+    for name, curve in curves.items():
+        scores, labels = ([point[key] for point in curve] for key in ("score", "label"))
+        axes.plot(scores, labels, marker=".", label=_as_text(name))
+    axes.axline((scores[0], scores[0]), slope=1, color="grey", linestyle="--")
+    axes.set(title="calibration", xlabel="mean score", ylabel="mean label")
+    if len(curves) > 1:
+        axes.legend()
+
+
+def _as_text(name: str) -> str:
+    """matplotlib reads what stands between dollars as a formula, and hides a name that starts with _."""
+    return " " * name.startswith("_") + name.replace("$", r"\$")
+
+
 def _panels(points: list[dict[str, Any]], split: str) -> dict[str, dict[str, list[Any]]]:
     """For each title, its curves by name."""
-    metrics = {name: [point[split][name] for point in points] for name in points[0].get(split, ())}
+    records = [flattened(point.get(split, {})) for point in points]
+    metrics = {name: [record[name] for record in records] for name in records[0]}
     loss = next((name for name in ("log_loss", "rmse") if name in metrics), "loss")
     curves = {}
     if "loss" in points[0]:
@@ -78,5 +96,11 @@ def _panels(points: list[dict[str, Any]], split: str) -> dict[str, dict[str, lis
         for name, key in ((split, loss), ("constant", f"baseline_{loss}"))
         if key in metrics
     }
-    others = [name for name in metrics if name in ("auc", "gauc") or "@" in name]
-    return {loss: curves} | {name: {split: metrics[name]} for name in others}
+    panels, labels = {loss: curves}, by_label(points[0].get(split, {}))
+    for name in next(iter(labels.values())):
+        if name in ("auc", "gauc") or "@" in name:
+            panels[name] = {
+                _as_text(label or split): [by_label(point[split])[label][name] for point in points]
+                for label in labels
+            }
+    return panels

@@ -30,7 +30,10 @@ class Trained(ABC):
     _family: str
 
     def predict(self, data: Source, **reading: Any) -> np.ndarray:
-        """A score for each row, in order. `reading` holds keywords of `fastctr.data.read`."""
+        """A score for each row, in order: [rows], or for several labels, [rows, labels].
+
+        `reading` holds keywords of `fastctr.data.read`.
+        """
         return self._predict(self._read(data, reading))
 
     @abstractmethod
@@ -86,6 +89,10 @@ class Trained(ABC):
     def _users_in(self, table: "Table") -> list[str]:
         """The distinct users of some rows."""
         raise self._lacks("recommend", "matching")
+
+    def _score_names(self) -> list[str]:
+        """Of the columns in which `predict` writes the scores."""
+        return ["score"]
 
     def _warm_up(self) -> None:  # noqa: B027
         """Do now what the first request would otherwise wait for."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
-Metrics = dict[str, float | None]  # None where a metric is undefined
+Metrics = dict[str, Any]  # numbers, or None where one is undefined. Several labels each have such a dict.
 Names = str | int | Iterable[str | int]
 Say = Callable[[str], None]
 Source = Any  # what `fastctr.data.read` takes

@@ -9,7 +9,7 @@ from ....data import Encoded, Encoder
 _ROWS, _FEWEST = 20_000, 100
 
 
-def leaking_columns(encoder: Encoder, rows: Encoded, regression: bool) -> list[str]:
+def leaking_columns(encoder: Encoder, rows: Encoded, label: int, regression: bool) -> list[str]:
     """Judged on half of a sample of the rows, by the mean label that each id has in the other half."""
     if len(rows) < _FEWEST:
         return []
@@ -17,7 +17,7 @@ def leaking_columns(encoder: Encoder, rows: Encoded, regression: bool) -> list[s
         np.sort(np.random.default_rng(0).choice(len(rows), min(len(rows), _ROWS), replace=False))
     )
     assert sample.labels is not None
-    labels = sample.labels.double().numpy()
+    labels = sample.labels.view(len(sample.ids), -1)[:, label].double().numpy()
     learned, judged = labels[::2], labels[1::2]
 
     def guesses() -> Iterator[tuple[str, np.ndarray]]:

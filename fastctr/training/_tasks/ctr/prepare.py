@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...._validation import suggestion
 from ....data import Encoded, Encoder, Features, Table, read
-from ....data._label import label_column
+from ....data._label import label_columns
 from ....data._roles import sample_weights, time_ranks
 from ....models._field import row_counts
-from ..._classes import is_built_in, options_of, takes_dense
+from ..._classes import is_built_in, options_of, takes_dense, takes_num_labels
 from ..._engine.config import Config
 from ..._engine.task import Job
 from ..._engine.types import Say
@@ -19,8 +20,9 @@ from ..._store.files import write_json
 from . import warm_start
 from .leaks import leaking_columns
 from .saved import Blueprint
-from .scoring import Target, unknown_values
-from .truth import Truth, if_present
+from .scoring import unknown_values
+from .target import Targets
+from .truth import Truth, if_present, require_nested
 
 PLAN, ORDER = "plan.json", "order.npy"
 _log = logging.getLogger("fastctr")
@@ -36,10 +38,13 @@ def prepare(job: Job, folder: Path, say: Say) -> None:
         _fitted(job, tables["train"], weight) if before is None else _grown(job, tables["train"], before, say)
     )
     say(encoder._describe(weight))
+    _check_monitor(job.config.training.monitor, encoder.labels)
 
     # A user's class may depend on the number of slots, so it always gets those that it will be served with.
     sized = encoder.sized_for(*tables.values()) if is_built_in(job.model) else encoder
     truths = _truths(job, tables, encoder, weight, group, say)
+    for split, table in tables.items():
+        require_nested(job.model, table, truths[split], encoder.labels)
     for split, table in tables.items():
         encoded = sized.encode(table, folder / split)
         truths[split].save(folder / split)
@@ -48,13 +53,13 @@ def prepare(job: Job, folder: Path, say: Say) -> None:
         np.save(folder / ORDER, _times(tables["train"], job.config).argsort(kind="stable"))
     _check_labels(sized, Encoded.open(folder / "train"), truths["train"], data.regression)
 
-    target = Target.of(truths["train"].before_sampling(data.negative_rate), data.regression)
+    targets = Targets.of(encoder.labels, truths["train"].before_sampling(data.negative_rate), data.regression)
     starts_trained = earlier is not None and warm_start.has_learned(earlier)
     if before is not None and starts_trained:
-        target = dataclasses.replace(before.target, mean=target.mean)
+        targets = before.targets.with_means_of(targets)
     elif earlier is not None:
         say(f"the model in {earlier.folder} is a constant, so the weights start afresh")
-    Blueprint(_options(job, encoder), encoder, target, weight, group).save(folder)
+    Blueprint(_options(job, encoder), encoder, targets, weight, group).save(folder)
     slots = [field.slots for field in sized.fields]
     plan = {"slots": slots, "with_unknown": sized._vocabulary_slots(), "starts_trained": starts_trained}
     write_json(folder / PLAN, plan)
@@ -103,7 +108,7 @@ def _times(table: Table, config: Config) -> np.ndarray:
 def _fitted(job: Job, table: Table, weight: str | None) -> Encoder:
     data, features = job.config.data, Features(**job.config.features)
     if weight is not None:
-        if weight == label_column(table, data.label):
+        if weight in label_columns(table, data.label):
             raise ValueError(f"{weight!r} cannot be both the label and the weight")
         if weight in map(table._name, filter(table._has, features._named())):
             raise ValueError(f"{weight!r} is the weight, which is never a feature: take it out of [features]")
@@ -127,6 +132,8 @@ def _grown(job: Job, table: Table, before: Blueprint, say: Say) -> Encoder:
 
 def _options(job: Job, encoder: Encoder) -> dict[str, Any]:
     options = options_of(job.model, job.config.model)
+    if takes_num_labels(job.model):
+        options["num_labels"] = len(encoder.labels)
     if "num_dense" not in options:
         if not encoder.num_dense:
             return options
@@ -177,12 +184,20 @@ def _evident_rate(split: str, held_out: Truth, train: Truth, negative_rate: floa
     )
 
 
+def _check_monitor(monitor: str | None, labels: list[str]) -> None:
+    label = (monitor or "").rpartition(".")[0]
+    if label and label not in labels:
+        raise ValueError(f"[training] monitor: there is no label {label!r}: {suggestion(label, labels)}")
+
+
 def _check_labels(encoder: Encoder, rows: Encoded, truth: Truth, regression: bool) -> None:
-    counted = truth.labels if truth.weights is None else truth.labels[truth.weights > 0]
-    if not regression and not np.ptp(counted):
-        raise ValueError(f"the label {encoder.label!r} is the same in every training row")
-    for name in leaking_columns(encoder, rows, regression):
-        _log.warning(
-            f"the column {name!r} alone gives the label away: unless it is known before the label is, "
-            "list it under [features] ignore"
-        )
+    for n, (label, own) in enumerate(zip(encoder.labels, truth.for_each_label(), strict=True)):
+        counted = own.labels if own.weights is None else own.labels[own.weights > 0]
+        if not regression and not np.ptp(counted):
+            raise ValueError(f"the label {label!r} is the same in every training row")
+        which = "the label" if len(encoder.labels) == 1 else f"the label {label!r}"
+        for name in leaking_columns(encoder, rows, n, regression):
+            _log.warning(
+                f"the column {name!r} alone gives {which} away: unless it is known before the label is, "
+                "list it under [features] ignore"
+            )

@@ -8,7 +8,7 @@ from ....data import Encoder
 from ..._store.damage import blaming
 from ..._store.files import read_json, write_json
 from ..._store.migrations import upgraded_ctr
-from .scoring import Target
+from .target import Targets
 
 _SETTINGS, _ENCODER = "ctr.json", "encoder"
 
@@ -19,7 +19,7 @@ class Blueprint:
 
     options: dict[str, Any]
     encoder: Encoder
-    target: Target
+    targets: Targets
     weight: str | None
     group: str | None
 
@@ -27,13 +27,14 @@ class Blueprint:
     def load(cls, folder: Path, regression: bool) -> "Blueprint":
         with blaming(folder):
             saved = upgraded_ctr(read_json(folder / _SETTINGS), regression)
-            encoder, target = Encoder.load(folder / _ENCODER), Target(**saved["target"])
-            return cls(saved["options"], encoder, target, saved["weight"], saved["group"])
+            encoder = Encoder.load(folder / _ENCODER)
+            targets = Targets.restore(encoder.labels, saved["target"])
+            return cls(saved["options"], encoder, targets, saved["weight"], saved["group"])
 
     def save(self, folder: Path) -> None:
         self.encoder.save(folder / _ENCODER)
         columns = {"weight": self.weight, "group": self.group}
-        write_json(folder / _SETTINGS, {"options": self.options, "target": vars(self.target), **columns})
+        write_json(folder / _SETTINGS, {"options": self.options, "target": self.targets.saved(), **columns})
 
 
 def saved_options(folder: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ....models import FM
 from ....models._field import row_counts
 from ....models._model import evaluating
 from ....models.blocks import Criterion
-from ..._classes import built, check_options, defaults, is_built_in, options_of, recipe_of
+from ..._classes import built, check_options, defaults, fixed_num_labels, has_nested_labels, is_built_in, options_of, recipe_of
 from ..._engine.config import Config, Training, section
 from ..._engine.task import LARGE_TABLE, Fit, Job, Samples, Saved, Task
 from ..._engine.trained import Trained
@@ -27,10 +27,9 @@ from ..._engine.types import Metrics, Say
 from ..._store.files import read_json
 from . import warm_start
 from .base_rate import make_constant, shift_outputs
-from .metrics import calibration_curve
 from .prepare import ORDER, PLAN, prepare
 from .saved import Blueprint
-from .scoring import all_outputs, loss_of, outputs_of, random_inputs, same_outputs
+from .scoring import all_outputs, loss_of, outputs_of, same_outputs
 from .trained import TrainedCTR
 from .truth import Truth
 
@@ -59,11 +58,15 @@ class CTRTask(Task):
     @classmethod
     def check(cls, job: Job) -> None:
         name, config, data = job.model.__name__, job.config, job.config.data
-        check_options(job.model, config.model, reserved=["num_dense"])
+        check_options(job.model, config.model, reserved=["num_dense", "num_labels"])
         section(Features, config.features, "features")
         monitors = ["pearson", "rmse"]
         if not data.regression:
             monitors = ["auc", *["gauc"] * (data.group is not None), "log_loss", *monitors]
+        _check_labels(job)
+        monitor = config.training.monitor
+        if monitor is not None and len(data.labels()) > 1:
+            monitor = monitor.rpartition(".")[2]  # "buy.auc" is that of one label
         can_start_from_fm = getattr(job.model, "_starts_from_fm", False)
         for wrong, problem in (
             (data.user is not None, f"--user is for matching models, and {name} is a CTR model"),
@@ -75,7 +78,7 @@ class CTRTask(Task):
                 f"[training] pretrain_epochs starts a model from an FM, which {name} cannot use",
             ),
             (
-                config.training.monitor not in (None, *monitors),
+                monitor not in (None, *monitors),
                 f"[training] monitor must be one of {', '.join(monitors)}, got {config.training.monitor!r}",
             ),
             (data.regression and data.group is not None, "a regression has no gauc, so it takes no group"),
@@ -105,7 +108,7 @@ class CTRTask(Task):
     def __init__(self, job: Job, folder: Path, device: torch.device) -> None:
         super().__init__(job, folder, device)
         self._blueprint, plan = Blueprint.load(folder, job.config.data.regression), read_json(folder / PLAN)
-        self._options, self._target = self._blueprint.options, self._blueprint.target
+        self._options, self._targets = self._blueprint.options, self._blueprint.targets
         sized = zip(self._blueprint.encoder.fields, plan["slots"], strict=True)
         self._fields = [dataclasses.replace(field, slots=count) for field, count in sized]
         self._vocabulary_slots = np.array(plan["with_unknown"], np.int64)
@@ -117,8 +120,8 @@ class CTRTask(Task):
         weights = self._truth["train"].weights
         self._mean_weight = None if weights is None else weights.mean()
         self.num_samples = len(self._data["train"])
-        self.monitors = ["rmse" if self._target.regression else "log_loss"]
-        self.loss_unit = self._target.scale**2
+        self.monitors = ["rmse" if self._targets.regression else "log_loss"]
+        self.loss_unit = self._targets.loss_unit()
 
         # Adagrad with no penalty takes the same steps either way. NCCL does not sum sparse gradients.
         large = sum(row_counts(self._fields)) >= LARGE_TABLE and device.type == "cpu"
@@ -136,7 +139,7 @@ class CTRTask(Task):
                 validations = min(max(self.num_samples // _ROWS_PER_VALIDATION, 1), 4)
                 chosen |= {"validations": validations, "patience": 2 if validations > 1 else 8}
                 if validations > 1 and config.training.monitor is None:
-                    chosen["min_delta"] = _LEAST_GAIN * self._target.constant_loss()
+                    chosen["min_delta"] = _LEAST_GAIN * self._targets.constant_loss()
             chosen["batch_size"] = min(max(2 ** (self.num_samples // 64).bit_length() // 2, 32), 2048)
         return dataclasses.replace(
             config.training, **{key: x for key, x in chosen.items() if key not in given}
@@ -150,13 +153,13 @@ class CTRTask(Task):
             self._require_all_saved(model)
         if not self.starts_trained or earlier is None:
             return self._at_base_rate(model)
-        before = Blueprint.load(earlier.root, self._target.regression)
+        before = Blueprint.load(earlier.root, self._targets.regression)
         warm_start.take_weights(model, self._fields, before, earlier)
         return model
 
     def constant(self) -> dict[str, Tensor] | None:
         model = self._new_model()
-        is_constant = make_constant(model, self._sample_outputs(model), self._target.constant_output())
+        is_constant = make_constant(model, self._sample_outputs(model), self._targets.constant_outputs())
         return model.state_dict() if is_constant else None
 
     def pretrain(self, fit: Fit) -> Callable[[Any], None]:
@@ -188,26 +191,25 @@ class CTRTask(Task):
             return loss_of(model, criterion, batch.ids, batch.values, batch.dense)
 
     def evaluate(self, model: Any, split: str) -> Metrics:
-        return self._target.metrics(all_outputs(model, [self._data[split]]), self._truth[split])
+        return self._targets.metrics(self._outputs(model, split), self._truth[split])
 
     def results(self, model: Any) -> dict[str, Any]:
-        outputs = {split: all_outputs(model, [self._data[split]]) for split in self.splits}
+        outputs = {split: self._outputs(model, split) for split in self.splits}
         results: dict[str, Any] = {
-            split: self._target.metrics(outputs[split], self._truth[split]) for split in self.splits
+            split: self._targets.metrics(outputs[split], self._truth[split]) for split in self.splits
         }
         for split in self.splits[:1]:
-            scores = self._target.scores(outputs[split])
-            results["calibration_curve"] = calibration_curve(scores, self._truth[split])
+            results["calibration_curve"] = self._targets.calibration_curve(outputs[split], self._truth[split])
         return results
 
     def score(self, model: Any, batch: Impressions) -> Tensor:
-        outputs = outputs_of(model, batch.ids, batch.values, batch.dense)
-        return torch.stack([outputs.double(), batch.rows.double()], 1)
+        outputs = outputs_of(model, len(self._targets), batch.ids, batch.values, batch.dense)
+        return torch.column_stack([outputs.double(), batch.rows.double()])
 
     def measure(self, scored: Tensor) -> Metrics:
-        outputs, rows = scored.unbind(1)
+        outputs, rows = scored[:, :-1], scored[:, -1]
         truth = self._truth["train"].take(rows.long().numpy())
-        return self._target.metrics(
+        return self._targets.metrics(
             outputs.numpy(), truth.before_sampling(self.job.config.data.negative_rate)
         )
 
@@ -222,9 +224,12 @@ class CTRTask(Task):
     def restore(cls, model: type, config: Config, folder: Path) -> Trained:
         return TrainedCTR(model, Blueprint.load(folder, config.data.regression), config.data)
 
+    def _outputs(self, model: Any, split: str) -> np.ndarray:
+        return all_outputs(model, len(self._targets), [self._data[split]])
+
     def _impressions(self, rows: np.ndarray) -> Impressions:
         inputs, truth = self._data["train"]._take(rows), self._truth["train"]
-        targets, weights = self._target.wanted_outputs(truth.labels[rows]), None
+        targets, weights = self._targets.wanted_outputs(truth.labels[rows]), None
         if truth.weights is not None:
             weights = torch.from_numpy(truth.weights[rows] / self._mean_weight).float()
         return Impressions(
@@ -246,9 +251,10 @@ class CTRTask(Task):
     def _require_all_saved(self, model: nn.Module) -> None:
         """`load` builds the class again, with other random numbers, and gives it the `state_dict` alone."""
         with torch.random.fork_rng([]):
-            again, inputs = self._new_model(), random_inputs(self._blueprint.encoder, 256)
-        again.load_state_dict(model.state_dict())
-        if not same_outputs(model, again, inputs):
+            again = self._new_model()
+            again.load_state_dict(model.state_dict())
+            is_saved = same_outputs(model, again, self._blueprint.encoder)
+        if not is_saved:
             raise ValueError(
                 f"{type(model).__name__} would give other scores once it is loaded, since its state_dict "
                 "lacks something that they depend on: keep random tensors with register_buffer and layers in "
@@ -256,12 +262,12 @@ class CTRTask(Task):
             )
 
     def _at_base_rate(self, model: nn.Module) -> nn.Module:
-        shift_outputs(model, self._sample_outputs(model), self._target.constant_output())
+        shift_outputs(model, self._sample_outputs(model), self._targets.constant_outputs())
         return model
 
     def _sample_outputs(self, model: nn.Module) -> Callable[[], Tensor]:
         sample = next(self._data["train"].batches(256, seed=0))
-        return partial(outputs_of, model, sample.ids, sample.values, sample.dense)
+        return partial(outputs_of, model, len(self._targets), sample.ids, sample.values, sample.dense)
 
     def _require_memory(self) -> None:
         with torch.device("meta"):
@@ -271,3 +277,25 @@ class CTRTask(Task):
                 f"the model takes {needed / 1e9:,.1f} GB, training takes three times that or more, and this "
                 f"machine has {memory / 1e9:,.1f} GB: lower embed_dim, or hash columns into fewer buckets"
             )
+
+
+def _check_labels(job: Job) -> None:
+    """Raises unless the model and the settings suit the number of labels."""
+    name, data, wanted = job.model.__name__, job.config.data, fixed_num_labels(job.model)
+    count = len(data.labels())
+    if wanted == 1 and count > 1:
+        raise ValueError(
+            f"{name} predicts one label, got {count}: for several, use MMoE, ESMM or a class of your own "
+            "that takes num_labels"
+        )
+    if wanted not in (None, count):
+        raise ValueError(f"{name} predicts {wanted} labels, so label must name {wanted} columns, got {data.label!r}")
+    if data.regression and has_nested_labels(job.model):
+        raise ValueError(f"{name} takes labels of 0 or 1, so it does not go with [data] regression")
+    if count > 1 and {data.negative_rate, data.valid_negative_rate, data.test_negative_rate} - {1, None}:
+        raise ValueError(
+            "[data] negative_rate needs one label: with several, give the rows that stand for dropped ones "
+            "that much more weight, in a column that you name as weight"
+        )
+    if count > 1 and job.config.training.pretrain_epochs:
+        raise ValueError("[training] pretrain_epochs trains an FM, which predicts only one label")

@@ -15,8 +15,9 @@ from ..._engine.config import Data
 from ..._engine.trained import Trained
 from ..._engine.types import Metrics, Source
 from .saved import Blueprint
-from .scoring import Target, all_outputs, checked_finite, outputs_of, random_inputs, unknown_values
-from .truth import Truth, if_present
+from .scoring import all_outputs, checked_finite, outputs_of, random_inputs, unknown_values
+from .target import Targets
+from .truth import Truth, if_present, label_shape, require_nested
 
 _log = logging.getLogger("fastctr")
 
@@ -25,7 +26,7 @@ class TrainedCTR(Trained):
     _family = "CTR"
 
     def __init__(self, kind: type, blueprint: Blueprint, data: Data) -> None:
-        self._options, self._encoder, self._target = blueprint.options, blueprint.encoder, blueprint.target
+        self._options, self._encoder, self._targets = blueprint.options, blueprint.encoder, blueprint.targets
         self._weight, self._group = blueprint.weight, blueprint.group
         self._data, self._has_warned = data, False
         self._sources = {name for each in self._encoder._features for name in each.sources()}
@@ -44,8 +45,9 @@ class TrainedCTR(Trained):
         device = next(self.model.parameters()).device
         tensors = {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
         with torch.no_grad():
-            outputs = outputs_of(self.model, tensors["ids"], tensors.get("values"), tensors.get("dense"))
-        return self._target.scores(checked_finite(outputs.cpu().numpy()))
+            arguments = tensors["ids"], tensors.get("values"), tensors.get("dense")
+            outputs = outputs_of(self.model, len(self._targets), *arguments)
+        return self._targets.scores(checked_finite(outputs.cpu().numpy()))
 
     def evaluate(
         self, data: Source, *, weight: str | None = None, group: str | None = None, **reading: Any
@@ -54,7 +56,8 @@ class TrainedCTR(Trained):
         weight = weight or if_present(table, self._weight, "weight")
         group = group or if_present(table, self._group, "group")
         truth = Truth.of(table, self._encoder, weight, group)
-        return self._target.metrics(self._outputs(table, labelled=True), truth)
+        require_nested(type(self.model), table, truth, self._targets.names)
+        return self._targets.metrics(self._outputs(table, labelled=True), truth)
 
     def inputs(self, data: Source, **reading: Any) -> dict[str, np.ndarray]:
         data = self._without_other_keys(data, reading)
@@ -65,6 +68,9 @@ class TrainedCTR(Trained):
         return {
             name: np.concatenate([array, *(part[name] for part in parts)]) for name, array in empty.items()
         }
+
+    def _score_names(self) -> list[str]:
+        return ["score"] if len(self._targets) == 1 else [f"score_{name}" for name in self._targets.names]
 
     def _warm_up(self) -> None:
         self._encoder._warm_up()
@@ -96,7 +102,7 @@ class TrainedCTR(Trained):
         return read(data, **self._data.reading_like(self._encoder.layout) | reading)
 
     def _predict(self, table: Table) -> np.ndarray:
-        return self._target.scores(self._outputs(table, labelled=False))
+        return self._targets.scores(self._outputs(table, labelled=False))
 
     def _outputs(self, table: Table, labelled: bool) -> np.ndarray:
         """With as many slots as these rows fill, so that no time goes on padding and no value is lost."""
@@ -106,10 +112,10 @@ class TrainedCTR(Trained):
             with torch.device("meta"):
                 model = built(kind, encoder.fields, options=self._options).eval()
             model.load_state_dict(self.model.state_dict(), assign=True)
-        return all_outputs(model, _parts(encoder, table, labelled))
+        return all_outputs(model, len(self._targets), _parts(encoder, table, labelled))
 
     def _serving(self) -> nn.Module:
-        return _Scorer(self.model, list(self._encoder._widths), self._target)
+        return _Scorer(self.model, list(self._encoder._widths), self._targets)
 
     def _example(self, rows: int) -> dict[str, Tensor]:
         return random_inputs(self._encoder, rows)
@@ -127,15 +133,16 @@ def _parts(encoder: Encoder, table: Table, labelled: bool) -> Iterator[Encoded]:
 class _Scorer(nn.Module):
     """From the inputs that the encoder has, in order, to the scores."""
 
-    def __init__(self, model: nn.Module, inputs: list[str], target: Target) -> None:
+    def __init__(self, model: nn.Module, inputs: list[str], targets: Targets) -> None:
         super().__init__()
-        self.model, self.inputs, self.target = model, inputs, target
-        self.gives_probabilities = not target.regression
+        self.model, self.inputs, self.shape = model, inputs, label_shape(-1, len(targets))
+        self.gives_probabilities = not targets.regression
+        self.scales, self.shifts = (torch.from_numpy(x).float() for x in (targets.scales, targets.shifts))
 
     def forward(self, ids: Tensor, second: Tensor | None = None, third: Tensor | None = None) -> Tensor:
         named = dict(zip(self.inputs, (ids, second, third), strict=False))
-        outputs = self.model(ids, named.get("values"), named.get("dense")).reshape(-1)
-        if self.target.regression:
-            return outputs * self.target.scale + self.target.shift
+        outputs = self.model(ids, named.get("values"), named.get("dense")).reshape(self.shape)
+        if not self.gives_probabilities:
+            return outputs * self.scales + self.shifts
         # onnxruntime's Sigmoid is an approximation, whose error is as large as a small score.
         return 1 / (1 + torch.exp(-outputs))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ....data import Features, Table
+from ....data._label import label_columns
 from ....data._table import folded
 from ....models._embedding import FieldTable
 from ....models._field import Field
@@ -16,7 +17,7 @@ from ..._engine.task import Job, Saved
 from ..._store.files import load_weights
 from ..._store.folder import WEIGHTS
 from .saved import Blueprint, saved_options
-from .scoring import random_inputs, same_outputs
+from .scoring import same_outputs
 
 _ADVICE = "or train without init"
 _CARRIED_DATA = ("label", "positive", "regression", "delimiter", "columns")
@@ -26,7 +27,7 @@ _FREE_OPTIONS = ("sparse", "init_std")  # and any rate of dropout
 
 def inherited_config(earlier: Saved) -> dict[str, Any]:
     config = earlier.manifest["config"]
-    chosen_by_trainer = {"num_dense", "sparse"} - set(config["model"])
+    chosen_by_trainer = {"num_dense", "num_labels", "sparse"} - set(config["model"])
     options = {key: x for key, x in saved_options(earlier.root).items() if key not in chosen_by_trainer}
     data = {key: config["data"][key] for key in _CARRIED_DATA}
     return {"data": data, "features": config["features"], "model": options}
@@ -65,12 +66,12 @@ def check_columns(table: Table, before: Blueprint, config: Config, earlier: Save
     """Raises unless the rows have the columns that the earlier model reads, and no new one."""
     encoder, data, model = before.encoder, config.data, f"the model in {earlier.folder}"
     used = list(dict.fromkeys(name for feature in encoder._features for name in feature.sources()))
-    if missing := [name for name in (*used, encoder.label) if not table._has(name)]:
+    if missing := [name for name in (*used, *encoder.labels) if not table._has(name)]:
         raise ValueError(
             f"{table._source} has other columns than {model}: it lacks {', '.join(map(repr, missing))}. "
             f"Supply them, {_ADVICE}"
         )
-    if "label" in config.given["data"] and table._name(str(data.label)) != table._name(encoder.label):
+    if "label" in config.given["data"] and label_columns(table, data.label) != label_columns(table, encoder.label):
         raise ValueError(f"{model} predicts {encoder.label!r}, and not {data.label!r}: name that, {_ADVICE}")
 
     features = {table._name(name) for name in used}
@@ -124,7 +125,7 @@ def take_weights(model: nn.Module, fields: Sequence[Field], before: Blueprint, e
         if tensor.data_ptr() not in done and not is_index:
             tensor.copy_(_grown(weights[name], tensor.shape, growth, f"{name} of {kind.__name__}"))
     # The layout of a user's tables was inferred from their shapes, so it is put to the test.
-    if not is_built_in(kind) and not same_outputs(model, old, random_inputs(before.encoder, 256)):
+    if not is_built_in(kind) and not same_outputs(model, old, before.encoder):
         raise ValueError(
             f"a warm start cannot tell which rows of {kind.__name__}'s tables belong to which ids: "
             "build them with fastctr.models.blocks, or keep the fields in their order"
