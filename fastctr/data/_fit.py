@@ -52,7 +52,9 @@ def fit_features(table: Table, labels: Sequence[str], options: Features, mlp: bo
     for owner, counts in _shared_vocabularies(features, table).values():
         owner.learn(counts, options.min_count)
     for name, columns in crosses.items():
-        if any(column in labels or isinstance(fitted.get(column), History | Multi | Vector) for column in columns):
+        if any(
+            column in labels or isinstance(fitted.get(column), History | Multi | Vector) for column in columns
+        ):
             raise ValueError(f"features: the cross {name} must not take the label or a multi-valued column")
         numbers = [column for column in columns if isinstance(fitted.get(column), Scaled | Bucketed)]
         missing = [str(mark) for mark in options.missing]

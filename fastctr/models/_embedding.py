@@ -200,7 +200,7 @@ class SequenceEmbedding(FieldTable, WithIndices):
         }
 
     def forward(self, ids: Tensor, values: Tensor | None = None) -> tuple[Tensor, list[History]]:
-        """The vectors of the fields that are no sequences, [B,F,embed_dim], and a `History` for each other."""
+        """The vectors of the fields that are no sequences, [B,F,embed_dim], and each other's `History`."""
         self._offsets.check_layout(self, ids, values)
         filled = None
         if values is not None:

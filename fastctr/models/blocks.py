@@ -7,4 +7,13 @@ from .ctr._criterion import Criterion
 from .ctr._model import CTRModel
 from .ctr._without_tables import WithoutTables
 
-__all__ = ["MLP", "CTRModel", "Criterion", "FieldEmbedding", "LinearTerm", "Recipe", "SequenceEmbedding", "WithoutTables"]
+__all__ = [
+    "MLP",
+    "CTRModel",
+    "Criterion",
+    "FieldEmbedding",
+    "LinearTerm",
+    "Recipe",
+    "SequenceEmbedding",
+    "WithoutTables",
+]

@@ -14,7 +14,7 @@ from ._model import CTRModel, with_dense
 class MMoE(CTRModel):
     """Multi-gate mixture of experts (Ma et al., 2018), which gives a logit for each label, [B,num_labels].
 
-    With x = [flat(E); dense] and the gates g_t = softmax(G_t x), z_t = head_t(tower_t(sum_e g_te expert_e(x))).
+    z_t = head_t(tower_t(sum_e g_te expert_e(x))), where x = [flat(E); dense] and g_t = softmax(G_t x).
 
     Args:
         hidden: the sizes of each expert's MLP

@@ -19,7 +19,9 @@ def shift_outputs(model: nn.Module, outputs: Callable[[], Tensor], means: Sequen
     alike. The model may weight it. An output that has none stays as it is.
     """
     small = {
-        name: each for name, each in reversed(list(model.named_parameters())) if each.numel() in (1, len(means))
+        name: each
+        for name, each in reversed(list(model.named_parameters()))
+        if each.numel() in (1, len(means))
     }
     names = sorted(small, key=lambda name: (name not in _USUAL, "bias" not in name))
     numbers = [(name, number) for name in names for number in small[name].view(-1)]

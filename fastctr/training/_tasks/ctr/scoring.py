@@ -24,7 +24,10 @@ def outputs_of(model: Any, labels: int, ids: Tensor, values: Tensor | None, dens
     if isinstance(outputs, Tensor) and outputs.shape == shape:
         return outputs.float()
     # A head's column, or one that was squeezed to nothing.
-    if isinstance(outputs, Tensor) and list(outputs.shape) in ([len(ids), labels], [n for n in shape if n != 1]):
+    if isinstance(outputs, Tensor) and list(outputs.shape) in (
+        [len(ids), labels],
+        [n for n in shape if n != 1],
+    ):
         return outputs.reshape(shape).float()
     each = "row" if labels == 1 else "row and label"
     raise ValueError(

@@ -19,7 +19,16 @@ from ....models import FM
 from ....models._field import row_counts
 from ....models._model import evaluating
 from ....models.blocks import Criterion
-from ..._classes import built, check_options, defaults, fixed_num_labels, has_nested_labels, is_built_in, options_of, recipe_of
+from ..._classes import (
+    built,
+    check_options,
+    defaults,
+    fixed_num_labels,
+    has_nested_labels,
+    is_built_in,
+    options_of,
+    recipe_of,
+)
 from ..._engine.config import Config, Training, section
 from ..._engine.task import LARGE_TABLE, Fit, Job, Samples, Saved, Task
 from ..._engine.trained import Trained
@@ -289,7 +298,9 @@ def _check_labels(job: Job) -> None:
             "that takes num_labels"
         )
     if wanted not in (None, count):
-        raise ValueError(f"{name} predicts {wanted} labels, so label must name {wanted} columns, got {data.label!r}")
+        raise ValueError(
+            f"{name} predicts {wanted} labels, so label must name {wanted} columns, got {data.label!r}"
+        )
     if data.regression and has_nested_labels(job.model):
         raise ValueError(f"{name} takes labels of 0 or 1, so it does not go with [data] regression")
     if count > 1 and {data.negative_rate, data.valid_negative_rate, data.test_negative_rate} - {1, None}:

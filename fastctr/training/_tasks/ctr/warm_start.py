@@ -71,7 +71,9 @@ def check_columns(table: Table, before: Blueprint, config: Config, earlier: Save
             f"{table._source} has other columns than {model}: it lacks {', '.join(map(repr, missing))}. "
             f"Supply them, {_ADVICE}"
         )
-    if "label" in config.given["data"] and label_columns(table, data.label) != label_columns(table, encoder.label):
+    if "label" in config.given["data"] and label_columns(table, data.label) != label_columns(
+        table, encoder.label
+    ):
         raise ValueError(f"{model} predicts {encoder.label!r}, and not {data.label!r}: name that, {_ADVICE}")
 
     features = {table._name(name) for name in used}
