@@ -1,6 +1,7 @@
 """The multi-layer perceptron of every model that has one."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +24,9 @@ def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
     return layer
 
 
-def checked_sizes(hidden: Sequence[int]) -> tuple[int, ...]:
+def checked_sizes(hidden: Sequence[int], name: str = "hidden") -> tuple[int, ...]:
     if not isinstance(hidden, Sequence) or not all(map(is_size, hidden)):
-        raise ValueError(f"hidden must be a sequence of positive sizes, got {hidden!r}")
+        raise ValueError(f"{name} must be a sequence of positive sizes, got {hidden!r}")
     return tuple(map(int, hidden))
 
 
@@ -59,13 +60,19 @@ class Dropout(nn.Dropout):
 
 
 class _Layer(nn.Module):
+    """`projection`, whose result is `out_features` wide, then batch norm, ReLU and dropout."""
+
     def __init__(
-        self, in_features: int, out_features: int, dropout: float, batch_norm: bool, norm_after_relu: bool
+        self,
+        projection: nn.Module,
+        out_features: int,
+        dropout: float,
+        batch_norm: bool,
+        norm_after_relu: bool = False,
     ) -> None:
         super().__init__()
         self.norm_after_relu = norm_after_relu
-        # Batch norm would subtract a bias that came just before it.
-        self.linear = linear(in_features, out_features, bias=norm_after_relu or not batch_norm)
+        self.linear = projection
         self.norm = BatchNorm(out_features) if batch_norm else None
         self.dropout = Dropout(dropout) if dropout else None
 
@@ -133,8 +140,10 @@ class MLP(nn.Module):
         require_rates(self, dropout=dropout)
         sizes = (in_features, *checked_sizes(hidden))
         self.in_features, self.out_features = in_features, sizes[-1]
+        bias = norm_after_relu or not batch_norm  # batch norm would subtract one that came just before it
         self.layers = nn.ModuleList(
-            _Layer(sizes[n], sizes[n + 1], dropout, batch_norm, norm_after_relu) for n in range(len(hidden))
+            _Layer(linear(before, size, bias), size, dropout, batch_norm, norm_after_relu)
+            for before, size in pairwise(sizes)
         )
 
     def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:

@@ -10,6 +10,13 @@ from .dnn import DNN
 from .esmm import ESMM
 from .ffm import FFM
 from .fignn import FiGNN
+from .dcnv2 import DCNv2
+from .dlrm import DLRM
+from .fibinet import FiBiNET
+from .final_mlp import FinalMLP
+from .final_net import FinalNet
+from .fwfm import FwFM
+from .masknet import MaskNet
 from .fm import FM
 from .lr import LR
 from .mmoe import MMoE
@@ -27,6 +34,13 @@ __all__ = [
     "ESMM",
     "FFM",
     "FM",
+    "DCNv2",
+    "DLRM",
+    "FiBiNET",
+    "FinalMLP",
+    "FinalNet",
+    "FwFM",
+    "MaskNet",
     "LR",
     "NFM",
     "ONN",
