@@ -22,7 +22,18 @@ from .ctr.variants import BY_NAME
 pytestmark = pytest.mark.cpu_only
 
 ROOT = Path(__file__).parents[2]
-CTR = ["DeepFM", "FFM", "PNN-concat", "PNN-factorized", "PNN-kernel", "AFM", "DCN", "XDeepFM", "FiGNN"]
+CTR = [
+    "DeepFM",
+    "FFM",
+    "PNN-concat",
+    "PNN-factorized",
+    "PNN-kernel",
+    "AFM",
+    "DCN",
+    "XDeepFM",
+    "FiGNN",
+    "FiBiNET-field",
+]
 SHARDED = [*CTR, "WideDeep", "ONCF"]  # ONCF has cin_layer
 FIELDS = [Field("user", 11), Field("item", 7), Field("site", 3)]
 TABLE_RATE, RATE = 0.1, 0.01

@@ -3,23 +3,23 @@
 from .afm import AFM
 from .autoint import AutoInt
 from .dcn import DCN
+from .dcnv2 import DCNv2
 from .deep_crossing import DeepCrossing
 from .deepfm import DeepFM
 from .din import DIN
+from .dlrm import DLRM
 from .dnn import DNN
 from .esmm import ESMM
 from .ffm import FFM
-from .fignn import FiGNN
-from .dcnv2 import DCNv2
-from .dlrm import DLRM
 from .fibinet import FiBiNET
+from .fignn import FiGNN
 from .final_mlp import FinalMLP
 from .final_net import FinalNet
-from .fwfm import FwFM
-from .masknet import MaskNet
 from .fm import FM
+from .fwfm import FwFM
 from .lr import LR
 from .mmoe import MMoE
+from .masknet import MaskNet
 from .nfm import NFM
 from .onn import ONN
 from .pnn import PNN
@@ -30,26 +30,26 @@ __all__ = [
     "AFM",
     "DCN",
     "DIN",
+    "DLRM",
     "DNN",
     "ESMM",
     "FFM",
     "FM",
-    "DCNv2",
-    "DLRM",
-    "FiBiNET",
-    "FinalMLP",
-    "FinalNet",
-    "FwFM",
-    "MaskNet",
     "LR",
     "NFM",
     "ONN",
     "PNN",
     "AutoInt",
+    "DCNv2",
     "DeepCrossing",
     "DeepFM",
+    "FiBiNET",
     "FiGNN",
     "MMoE",
+    "FinalMLP",
+    "FinalNet",
+    "FwFM",
+    "MaskNet",
     "WideDeep",
     "XDeepFM",
 ]

@@ -6,46 +6,7 @@ Nothing here comes from torch or fastctr. Vectors are lists, and weights are rea
 import math
 from itertools import combinations, product
 
-
-def dot(a, b):
-    return sum(x * y for x, y in zip(a, b, strict=True))
-
-
-def times(a, b):
-    return [x * y for x, y in zip(a, b, strict=True)]
-
-
-def plus(*vectors):
-    return [sum(xs) for xs in zip(*vectors, strict=True)]
-
-
-def scale(c, a):
-    return [c * x for x in a]
-
-
-def mix(weights, vectors):
-    return plus(*(scale(c, a) for c, a in zip(weights, vectors, strict=True)))
-
-
-def matvec(matrix, a):
-    return [dot(row, a) for row in matrix]
-
-
-def flat(vectors):
-    return [x for a in vectors for x in a]
-
-
-def relu(a):
-    return [max(x, 0.0) for x in a]
-
-
-def sigmoid(x):
-    return 1 / (1 + math.exp(-x))
-
-
-def softmax(a):
-    powers = [math.exp(x - max(a)) for x in a]
-    return scale(1 / sum(powers), powers)
+from .lists import dot, flat, layer_norm, matvec, mix, plus, relu, scale, sigmoid, softmax, tanh, times
 
 
 class Oracle:
@@ -101,9 +62,15 @@ class Oracle:
     def layer(self, name, x):
         return relu(self.norm(f"{name}.norm", self.affine(f"{name}.linear", x)))
 
-    def mlp(self, x, start=0):
-        for n in range(start, len(self.options["hidden"])):
-            x = self.layer(f"mlp.layers.{n}", x)
+    def mlp(self, x, start=0, name="mlp", sizes="hidden"):
+        for n in range(start, len(self.options[sizes])):
+            x = self.layer(f"{name}.layers.{n}", x)
+        return x
+
+    def plain_mlp(self, name, x, depth):
+        """One that never has batch norm."""
+        for n in range(depth):
+            x = relu(self.affine(f"{name}.layers.{n}.linear", x))
         return x
 
     def attend(self, name, e):
@@ -277,3 +244,115 @@ class Oracle:
         return self.head(flat(e)) + (
             self.head(self.mlp(self.x), "mlp_head") if "hidden" in self.options else 0
         )
+
+    def cross_term(self, name, x):
+        rank, experts = self.options.get("rank"), self.options.get("experts")
+        if rank is None:
+            return self.affine(name, x)
+        if experts is None:
+            return self.affine(f"{name}.up", self.affine(f"{name}.down", x))
+        results = []
+        for expert in range(experts):
+            own = slice(expert * rank, (expert + 1) * rank)
+            h = tanh(matvec(self.state[f"{name}.down.weight"][own], x))
+            h = tanh(matvec(self.state[f"{name}.core"][expert], h))
+            u = [row[own] for row in self.state[f"{name}.up.weight"]]
+            results.append(plus(matvec(u, h), self.state[f"{name}.up.bias"]))
+        return mix(softmax(self.affine("gate", x)), results)
+
+    def DCNv2(self):
+        x = x_0 = self.x
+        for n in range(self.options["cross_layers"]):
+            x = plus(x, times(x_0, self.cross_term(f"cross.{n}", x)))
+        return self.head(self.mlp(x) if self.options.get("structure") == "stacked" else x + self.mlp(x_0))
+
+    def DLRM(self):
+        if not self.dense:
+            return self.head(self.mlp([sum(v) for v in self.products]))
+        d = self.plain_mlp("bottom", self.dense, len(self.options["bottom_hidden"]) + 1)
+        return self.head(self.mlp(d + [dot(a, b) for a, b in combinations([d, *self.e], 2)]))
+
+    def FwFM(self):
+        apply = {"full": matvec, "diagonal": times, "scalar": scale}[self.options.get("kernel", "scalar")]
+        e, kernels = self.e, zip(self.state["interaction.weight"], self.pairs, strict=True)
+        return self.lin + sum(dot(e[i], apply(k, e[j])) for k, (i, j) in kernels)
+
+    def bilinear(self, name, e):
+        weight, kernel, out = self.state[f"{name}.weight"], self.options.get("kernel", "pair"), []
+        for p, (i, j) in enumerate(self.pairs):
+            w = weight if kernel == "shared" else weight[p if kernel == "pair" else i]
+            out += times(mix(e[i], w), e[j])
+        return out
+
+    def FiBiNET(self):
+        e = self.e
+        a = relu(self.affine("excite", relu(self.affine("squeeze", [sum(v) / len(v) for v in e]))))
+        weighted = [scale(a[i], e[i]) for i in range(self.count)]
+        x = self.bilinear("product", e) + self.bilinear("weighted_product", weighted) + self.dense
+        return self.lin + self.head(self.mlp(x))
+
+    def mask_block(self, n, h):
+        name = f"blocks.{n}"
+        mask = self.affine(f"{name}.mask", self.plain_mlp(f"{name}.mask_mlp", self.x, 1))
+        y = self.affine(f"{name}.linear", times(mask, h))
+        return relu(layer_norm(y, self.state[f"{name}.norm.weight"], self.state[f"{name}.norm.bias"]))
+
+    def MaskNet(self):
+        e, blocks = self.e, range(len(self.options["blocks"]))
+        if self.options.get("embed_norm", True):
+            e = list(map(layer_norm, e, self.state["norm.weight"], self.state["norm.bias"]))
+        h = flat(e) + self.dense
+        if self.options.get("structure") != "serial":
+            return self.head(self.mlp(flat(self.mask_block(n, h) for n in blocks)))
+        for n in blocks:
+            h = self.mask_block(n, h)
+        return self.head(self.mlp(h))
+
+    def final_block(self, name, x, sizes):
+        for n in range(len(self.options[sizes])):
+            y = self.affine(f"{name}.layers.{n}.linear.factors", x)
+            p, q = y[: len(y) // 2], y[len(y) // 2 :]
+            y = plus(p, times(p, q)) if self.options.get("combine") == "add" else p + times(p, q)
+            x = relu(self.norm(f"{name}.layers.{n}.norm", y))
+        return self.head(x, f"{name}.head")
+
+    def final_net_parts(self):
+        """Each block's logit."""
+        e, gated = self.e, []
+        if self.options.get("field_gate", True):
+            for own, row, c in zip(e, self.state["gate.weight"], self.state["gate.bias"], strict=True):
+                gated += times(own, [v + c for v in mix(row, e)])
+        parts = [self.final_block("block", flat(e) + gated + self.dense, "hidden")]
+        if self.options["second_hidden"]:
+            parts.append(self.final_block("second_block", self.x, "second_hidden"))
+        return parts
+
+    def FinalNet(self):
+        parts = self.final_net_parts()
+        return sum(parts) / len(parts)
+
+    def stream(self, prefix):
+        gate, c, start = f"{prefix}gate", [], 0
+        for key in self.options.get(f"{prefix}context", ()):
+            i, table = (
+                self.names.index(key) if isinstance(key, str) else key,
+                self.state[f"{gate}.table.weight"],
+            )
+            c += plus(*(scale(value, table[start + id_]) for id_, value in self.entries[i]))
+            start += self.sizes[i]
+        if c:
+            g = self.affine(
+                f"{gate}.output", self.plain_mlp(f"{gate}.mlp", c, len(self.options["gate_hidden"]))
+            )
+        else:
+            g = self.state[f"{gate}.bias"]
+        x = times([2 * sigmoid(v) for v in g], self.x)
+        return self.mlp(x, name=f"{prefix}mlp", sizes=f"{prefix}hidden")
+
+    def FinalMLP(self):
+        first, second = self.stream(""), self.stream("second_")
+        z = self.head(first) + self.head(second, "second_head")
+        for h, w in enumerate(self.state["fusion"]):
+            m, n = len(w), len(w[0])
+            z += dot(first[h * m : (h + 1) * m], matvec(w, second[h * n : (h + 1) * n]))
+        return z

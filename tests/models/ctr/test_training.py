@@ -48,7 +48,10 @@ def fit_parity(variant):
     ids = torch.stack([grid[:, 0], grid[:, 1], grid[:, 1], grid[:, 1], 0 * grid[:, 0], grid[:, 2]], dim=1)
     labels = ((ids[:, 0] + ids[:, 5]) % 2).float()
     options = {"num_dense": 0, "dropout": 0.0} if "hidden" in variant.options else {}
-    if variant.model in ("DeepFM", "NFM", "DCN", "XDeepFM", "ONN") or variant.name == "WideDeep":
+    if (
+        variant.model in ("DeepFM", "NFM", "DCN", "DCNv2", "XDeepFM", "ONN", "FiBiNET")
+        or variant.name == "WideDeep"
+    ):
         options["hidden"] = ()  # so that the interaction has to do the learning
     if variant.name == "WideDeep":
         options["cross_buckets"] = 30
@@ -118,7 +121,7 @@ def test_sparse_gradients_equal_dense_ones(variant, device):
     )
 
 
-@over(WITH_EVERY_TABLE)
+@over([*WITH_EVERY_TABLE, "FinalMLP-context"])
 def test_a_sparse_step_allocates_nothing_of_the_tables_size(variant):
     rows = 200_000
     model = variant.build([Field("user", rows), *FIELDS[1:]], sparse=True)
@@ -165,10 +168,11 @@ def test_init_from_fm(variant):
     torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
 
 
-def test_an_ffm_starts_as_the_fm_itself():
-    fm, ffm, inputs = BY_NAME["FM"].scrambled(), BY_NAME["FFM"].scrambled(), BY_NAME["FM"].inputs(5)
-    ffm.init_from_fm(fm)
-    torch.testing.assert_close(ffm(*inputs), fm(*inputs))
+@over(["FFM", "FwFM", "FwFM-diagonal", "FwFM-full"])
+def test_a_wider_fm_starts_as_the_fm_itself(variant):
+    fm, model, inputs = BY_NAME["FM"].scrambled(), variant.build().double(), variant.inputs(5)
+    model.init_from_fm(fm)
+    torch.testing.assert_close(model(*inputs), fm(*inputs))
 
 
 @over(WITH_EVERY_TABLE)
@@ -189,7 +193,17 @@ def test_the_smallest_lists_of_fields(variant, fields):
     options = {"num_dense": 0} if "num_dense" in variant.options else {}
     if variant.model == "WideDeep":
         options["crosses"] = [(0, 1)][: len(fields) - 1]
-    if len(fields) == 1 and variant.model in ("FFM", "PNN", "NFM", "AFM", "ONN", "FiGNN"):
+    if len(fields) == 1 and variant.model in (
+        "FFM",
+        "PNN",
+        "NFM",
+        "AFM",
+        "ONN",
+        "FiGNN",
+        "DLRM",
+        "FwFM",
+        "FiBiNET",
+    ):
         with pytest.raises(ValueError, match="fields must number at least 2"):
             variant.build(fields, **options)
         return

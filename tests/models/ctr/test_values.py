@@ -1,12 +1,16 @@
 """What the models compute, against plain loops and against the reference ops."""
 
+import math
+
 import pytest
 import torch
 
 import fastctr
 from fastctr import Field, models
+from fastctr.models.blocks import Criterion
 from tests.support.probes import kernels_called, peak_bytes
 
+from .lists import sigmoid
 from .oracles import Oracle
 from .variants import BY_NAME, FIELDS, every_model, every_variant, logits_and_gradients, over
 
@@ -34,7 +38,7 @@ def test_logits_equal_plain_loops(variant, with_values, device):
     assert_equals(model(*inputs), expected)
 
 
-@over(["DeepFM", "FFM", "ONN-outer", "WideDeep"])
+@over(["DeepFM", "FFM", "ONN-outer", "WideDeep", "FinalMLP-context"])
 @pytest.mark.parametrize("slots", [(1, 1, 1, 1), (2, 2, 2, 2), (2, 2, 1, 3)])
 def test_other_layouts_of_slots(variant, slots):
     fields = [Field(f.name, f.size, count) for f, count in zip(FIELDS, slots, strict=True)]
@@ -107,11 +111,40 @@ def test_fignn_explains_its_graph_and_fields(variant):
     assert_equals(found.weights, [part[1] for part in parts])
 
 
+@over(["FinalNet", "FinalNet-single"])
+def test_the_blocks_of_finalnet_learn_from_their_mean(variant):
+    model, inputs = variant.scrambled(), variant.inputs(3)
+    labels, weights = [1.0, 0.0, 1.0], [0.5, 2.0, 0.5]
+    criterion = Criterion(*torch.tensor([labels, weights], dtype=torch.float64))
+
+    def log_loss(z, target):
+        return math.log1p(math.exp(z)) - target * z
+
+    expected, slope = 0.0, 0.0  # the slope is in the first block's last bias
+    for oracle, label, weight in zip(oracles(variant, model, *inputs), labels, weights, strict=True):
+        z, parts = oracle.FinalNet(), oracle.final_net_parts()
+        pupils = parts if len(parts) == 2 else []
+        expected += weight * (log_loss(z, label) + sum(log_loss(part, sigmoid(z)) for part in pupils)) / 3
+        slope += weight * ((sigmoid(z) - label) / len(parts) + sigmoid(parts[0]) - sigmoid(z)) / 3
+    loss = model.loss_with(criterion, *inputs)
+    assert_equals(loss, expected)
+    assert_equals(torch.autograd.grad(loss, model.block.head.bias)[0], [slope])
+
+
+def test_a_mixture_holds_no_result_for_each_expert(device):
+    batch, width, experts = 256, 512, 32
+    model = models.DCNv2([1], embed_dim=width, cross_layers=1, rank=1, experts=experts, hidden=()).to(device)
+    ids = torch.zeros(batch, 1, dtype=torch.int64, device=device)
+    assert peak_bytes(lambda: model(ids).sum().backward(), device) < batch * width * experts * 4 / 2
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
         ("FFM", {}),
         ("AFM", {}),
+        ("FwFM", {"kernel": "diagonal"}),
+        ("DLRM", {"hidden": (2,)}),
         ("PNN", {"product": "kernel", "kernel": "diagonal", "hidden": (2,)}),
         ("ONN", {"hidden": (2,)}),
         ("FiGNN", {"self_attention": False, "gru": False, "steps": 1}),

@@ -12,7 +12,9 @@ from tests.support.probes import peak_bytes
 
 from .variants import BY_NAME, FIELDS, over
 
-REFUSED = [name for name in BY_NAME if name.startswith(("FFM", "ONN")) or name == "WideDeep"]
+REFUSED = [
+    name for name in BY_NAME if name.startswith(("FFM", "ONN")) or name in ("WideDeep", "FinalMLP-context")
+]
 ACCEPTED = [name for name in BY_NAME if name not in REFUSED]
 
 
@@ -67,7 +69,7 @@ def test_it_compiles_to_one_graph():
 @over(REFUSED)
 def test_field_aware_tables_and_crosses_are_refused(variant):
     with pytest.raises(
-        ValueError, match=rf"{variant.model}: the table '(inner|crosses|products\..*)' cannot"
+        ValueError, match=rf"{variant.model}: the table '(inner|crosses|gate.table|products\..*)' cannot"
     ):
         without_tables(variant)
 

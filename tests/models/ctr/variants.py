@@ -55,6 +55,7 @@ def _variant(name, ops="", **options):
 
 _MLP = {"hidden": (8, 7), "num_dense": 2, "dropout": 0.25}
 _NORMED = _MLP | {"batch_norm": True}
+_UNNORMED = _MLP | {"batch_norm": False}
 _HEADS = {"num_heads": 2, "head_dim": 4}
 
 # The first variant of each model bears its bare name.
@@ -105,10 +106,35 @@ VARIANTS = [
         item_fields=["user", "genres"],
         **_NORMED,
     ),
-    _variant("FiGNN", "graph_propagate", **_HEADS),
+    _variant("FiGNN", "field_attention graph_propagate", **_HEADS),
     _variant("FiGNN-bare", "graph_propagate", self_attention=False, gru=False, steps=3, share_steps=False),
-    _variant("AutoInt", attention_layers=2, **_HEADS),
-    _variant("AutoInt-deep", attention_layers=1, **_HEADS, **_NORMED),
+    _variant("AutoInt", "field_attention", attention_layers=2, **_HEADS),
+    _variant("AutoInt-deep", "field_attention", attention_layers=1, **_HEADS, **_NORMED),
+    _variant("DCNv2", cross_layers=2, **_NORMED),
+    _variant("DCNv2-low_rank", cross_layers=2, rank=4, structure="stacked", **_UNNORMED),
+    _variant("DCNv2-mixture", cross_layers=2, rank=4, experts=3, **_UNNORMED),
+    _variant("DLRM", "pairwise_inner", bottom_hidden=(5,), **_NORMED),
+    _variant("DLRM-no_dense", "pairwise_inner", hidden=(8, 7)),
+    _variant("FwFM", "pairwise_bilinear"),
+    _variant("FwFM-diagonal", "pairwise_bilinear", kernel="diagonal"),
+    _variant("FwFM-full", "pairwise_bilinear", kernel="full"),
+    _variant("FiBiNET", "pairwise_product", reduction=1, **_NORMED),
+    _variant("FiBiNET-field", "pairwise_product", kernel="field", reduction=1, **_MLP),
+    _variant("FiBiNET-shared", "pairwise_product", kernel="shared", reduction=2, **_MLP),
+    _variant("MaskNet", blocks=(6, 5), **_NORMED),
+    _variant("MaskNet-serial", blocks=(6, 5), structure="serial", mask_ratio=0.5, embed_norm=False, **_MLP),
+    _variant("FinalNet", second_hidden=(4,), **_NORMED | {"hidden": (8, 6)}),
+    _variant("FinalNet-single", second_hidden=(), combine="add", field_gate=False, **_UNNORMED),
+    _variant("FinalMLP", second_hidden=(5,), **_NORMED),
+    _variant(
+        "FinalMLP-context",
+        second_hidden=(4,),
+        num_heads=2,
+        context=["item", "genres"],
+        second_context=[0],
+        gate_hidden=(5,),
+        **_UNNORMED | {"hidden": (8, 6)},
+    ),
 ]
 BY_NAME = {variant.name: variant for variant in VARIANTS}
 
