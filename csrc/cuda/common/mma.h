@@ -1,5 +1,5 @@
-// The tensor cores' instructions and the load that feeds them: the only inline PTX. The emulator has a
-// stand-in for this file.
+// The tensor cores' instructions, and the load and the functions that feed them: the only inline PTX. The
+// emulator has a stand-in for this file.
 //
 // Lane 4g + t holds, of an 8 x 8 matrix of 16 bits, the word t of row g; of 8 x 4 floats, likewise. Every
 // lane of the warp must take part.
@@ -98,6 +98,17 @@ FASTCTR_DEVICE float round_to_tf32(float value) {
   unsigned bits = __float_as_uint(value);
   if constexpr (kSm80Code) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
   return __uint_as_float(bits);
+}
+
+// These two take one instruction each, are right to about 2^-22, and flush subnormal numbers to zero.
+FASTCTR_DEVICE float fast_exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+FASTCTR_DEVICE float fast_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
 }
 
 }  // namespace fastctr::gpu

@@ -37,4 +37,7 @@ inline float round_to_tf32(float value) {
   return value != value ? value : __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu);
 }
 
+inline float fast_exp2(float value) { return value < -126 ? 0 : exp2f(value); }
+inline float fast_reciprocal(float value) { return 1 / value; }
+
 }  // namespace fastctr::gpu
