@@ -45,5 +45,10 @@ ROW = Row(
         at(3, 67, 20, heads=3),  # more queries than a strip
     ],
     long_sums=[at(1, 2000, 2, heads=1), at(17, 3, 20_000, heads=1)],
-    cuda_kernels=[*FIELD_TILES, {"dim": 24}, ODD_DIM, at(1, 2, 4001, heads=1)],  # the last needs scratch memory
+    cuda_kernels=[
+        *FIELD_TILES,
+        {"dim": 24},
+        ODD_DIM,
+        at(1, 2, 4001, heads=1),
+    ],  # the last needs scratch memory
 )

@@ -56,4 +56,5 @@ ROW = Row(
     configs=[at(512, 39, 16)],
     options=[{"kernel": kernel} for kernel in ("identity", "shared", "field", "pair")],
     edges=[at(3, 0, 4), at(3, 4, 0), at(70, 23, 16), at(261, 11, 18), at(35, 3, 150)],
+    cuda_kernels=[{"dim": dim, "kernel": kernel} for dim in (24, 6, 3) for kernel in ("field", "pair")],
 )

@@ -48,4 +48,5 @@ ROW = Row(
         at(3, 5, 70, width=259),
     ],
     long_sums=[at(2, 20_000, 2), at(2, 3, 20_000), at(2, 3, 2, width=20_000)],
+    cuda_kernels=[{}],
 )

@@ -71,7 +71,13 @@ def configure(row, sizes=FEW, options=None):
     return config | {key: value for key, value in sizes.items() if key in own}
 
 
-_RANDOM_LIMITS = {"batch": [8, 90], "features": [40, 700], "rows": [12, 300], "depth": [3, 6], "heads": [2, 5]}
+_RANDOM_LIMITS = {
+    "batch": [8, 90],
+    "features": [40, 700],
+    "rows": [12, 300],
+    "depth": [3, 6],
+    "heads": [2, 5],
+}
 
 
 def random_sizes(row, seed):

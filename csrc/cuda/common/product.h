@@ -186,4 +186,12 @@ Sizes split_depth(int64_t rows, int64_t columns, int64_t depth) {
   return {ceil_div(depth, split), rows, columns, depth, split};
 }
 
+// The same for several small products that take a warp a tile. It gives the depth of one part.
+template <class Math>
+int64_t split_for_warps(int64_t products, int64_t rows, int64_t columns, int64_t depth) {
+  const int64_t tiles = products * ceil_div(rows, kPiece) * ceil_div(columns, kPiece);
+  const int64_t warps = PerWarp<Math>::kMinBlocks * PerWarp<Math>::kTeams * multiprocessors();
+  return round_up(ceil_div(depth, std::max<int64_t>(1, warps / tiles)), 2 * kPiece);
+}
+
 }  // namespace fastctr::gpu

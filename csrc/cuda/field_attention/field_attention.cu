@@ -151,7 +151,8 @@ bool try_in_strips(const FieldAttention& call, Input grad, Output result, Runtim
   Teams<Real, InShared, Matrices> layout{call, grad, result,
                                          is_wide(call.qkv) && is_wide(grad) && is_wide(result)};
   layout.choose_team();
-  if (InShared && !(layout.workspace.fits() && fits_int(3 * layout.fields, call.heads * layout.dim))) return false;
+  if (InShared && !(layout.workspace.fits() && fits_int(3 * layout.fields, call.heads * layout.dim)))
+    return false;
   const int64_t most = at_most(INT32_MAX, ceil_div(layout.all_heads(), layout.heads_a_block()));
   const int64_t blocks = layout.workspace.place(most, runtime);
   launch(AttendInStrips<Real, InShared, Matrices>{layout}, blocks, runtime, layout.workspace.shared_bytes());

@@ -45,7 +45,8 @@ struct Teams {
     const int64_t tiles = strip / kQuad * std::min(fields, dim) / kQuad;
     const int64_t head_bytes = head_size * static_cast<int64_t>(sizeof(Real));
     const int64_t room = shared_limit() / kWantedBlocks;
-    while (heads_a_block() > 1 && (1 << team_bits < tiles || heads_a_block() * head_bytes > room)) ++team_bits;
+    while (heads_a_block() > 1 && (1 << team_bits < tiles || heads_a_block() * head_bytes > room))
+      ++team_bits;
     workspace.reserve<Real>(heads_a_block() * head_size);
   }
 
@@ -220,12 +221,14 @@ class HeadTeam {
     return {tile[r * kQuad], tile[r * kQuad + 1], tile[r * kQuad + 2], tile[r * kQuad + 3]};
   }
 
-  // Writes as much of a tile as lies inside a result. Its corner is (field, d), and its rows are `step` apart.
+  // Writes as much of a tile as lies inside a result. Its corner is (field, d), and its rows are `step`
+  // apart.
   FASTCTR_DEVICE void write(int index, Index field, Index step, Index d, const Tile& tile) const {
     constexpr int kResults = Layout::kBackward ? 3 : 1;
     with_storage<Real>(layout_.call.dtype, [&]<class T>(Tag<T>) {
       const auto target = [&](int r) {
-        return static_cast<T*>(layout_.result.data) + result_at_ + place(field + r * step, kResults, index, d);
+        return static_cast<T*>(layout_.result.data) + result_at_ +
+               place(field + r * step, kResults, index, d);
       };
       if constexpr (std::is_same_v<T, float>) {
         if (layout_.wide) {

@@ -66,7 +66,8 @@ class Propagation {
                               sink, runtime_);
     }
 
-    const int64_t split = weight_split(), parts = ceil_div(chunk_, split);
+    const int64_t split = split_for_warps<Math>(call.fields, call.dim, call.dim, chunk_);
+    const int64_t parts = ceil_div(chunk_, split);
     Real* const in_parts = heard ? runtime_.scratch<Real>(parts * weights) : nullptr;
     Real* const out_parts = d_sent ? runtime_.scratch<Real>(parts * weights) : nullptr;
     each_part([&](const GraphPropagateBackward& part) {
@@ -142,13 +143,6 @@ class Propagation {
     const ColumnsByColumns problem{
         fields(left), fields(right), {parts, kDType<Real>, dim * dim, dim}, first_ > 0};
     multiply<Math, PerWarp>(problem, {members, dim, dim, count_, split, call_.fields}, runtime_);
-  }
-
-  // The samples in one part of a weight gradient: as few as fill the device once.
-  int64_t weight_split() const {
-    const int64_t side = ceil_div(call_.dim, kPiece), tiles = call_.fields * side * side;
-    const int64_t warps = PerWarp<Math>::kMinBlocks * PerWarp<Math>::kTeams * multiprocessors();
-    return round_up(ceil_div(chunk_, std::max<int64_t>(1, warps / tiles)), 2 * kPiece);
   }
 
   Output temporary() {

@@ -18,8 +18,8 @@ from .final_net import FinalNet
 from .fm import FM
 from .fwfm import FwFM
 from .lr import LR
-from .mmoe import MMoE
 from .masknet import MaskNet
+from .mmoe import MMoE
 from .nfm import NFM
 from .onn import ONN
 from .pnn import PNN
@@ -45,10 +45,10 @@ __all__ = [
     "DeepFM",
     "FiBiNET",
     "FiGNN",
-    "MMoE",
     "FinalMLP",
     "FinalNet",
     "FwFM",
+    "MMoE",
     "MaskNet",
     "WideDeep",
     "XDeepFM",
