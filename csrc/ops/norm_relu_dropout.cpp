@@ -46,12 +46,7 @@ Tensors backward(const Tensor& grad, const Tensor& x, const Optional& weight, co
                                  weight ? op.parameter("saved", saved[0], "TN") : nullptr, op.output("BN"),
                                  op.output_if(weight.has_value(), "N").data,
                                  op.output_if(weight.has_value(), "N").data});
-  const Tensors all = op.outputs();
-  Tensors chosen;
-  for (size_t n = 0; n < all.size(); ++n) {
-    if (wanted[n]) chosen.push_back(all[n]);
-  }
-  return chosen;
+  return op.outputs(wanted);
 }
 
 }  // namespace

@@ -90,6 +90,14 @@ void Op::out_of_memory() const {
                            device_name(lead_));
 }
 
+Tensors Op::outputs(const Wanted& wanted) {
+  Tensors chosen;
+  for (size_t n = 0; n < outputs_.size(); ++n) {
+    if (wanted[n]) chosen.push_back(outputs_[n]);
+  }
+  return chosen;
+}
+
 void Op::require_count(const char* name, size_t count, size_t expected) const {
   if (count == expected) return;
   fail(name + (" must have " + std::to_string(expected)) + " entries, got " + std::to_string(count));

@@ -68,6 +68,7 @@ class Op final : public Runtime {
   Output output_if(bool wanted, std::string_view shape) { return wanted ? output(shape) : Output{}; }
   Tensor temporary(std::string_view shape, Fill fill = unfilled);
   Tensors outputs() { return std::move(outputs_); }
+  Tensors outputs(const Wanted& wanted);  // for a kernel that forms them all, wanted or not
 
   // A pointer or a view, moved on by some elements. Null stays null.
   template <class Void>

@@ -11,7 +11,7 @@ class SelfAttention(FieldAttention):
 
     def __init__(self, in_features: int, num_heads: int, head_dim: int, residual: bool) -> None:
         super().__init__(in_features, num_heads, head_dim)
-        self.residual = linear(in_features, self.out_features, bias=False) if residual else None
+        self.residual = linear(in_features, self.width, bias=False) if residual else None
 
     def forward(self, x: Tensor) -> Tensor:
         y = super().forward(x)

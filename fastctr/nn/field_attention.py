@@ -25,8 +25,8 @@ class FieldAttention(nn.Module):
         super().__init__()
         require_positive(self, embed_dim=embed_dim, num_heads=num_heads, head_dim=head_dim)
         self.num_heads, self.head_dim, self.scale = int(num_heads), int(head_dim), scale
-        self.out_features = self.num_heads * self.head_dim
-        self.qkv = nn.Linear(embed_dim, 3 * self.out_features, bias, device=device, dtype=dtype)
+        self.width = self.num_heads * self.head_dim
+        self.qkv = nn.Linear(embed_dim, 3 * self.width, bias, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

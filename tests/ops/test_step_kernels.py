@@ -6,6 +6,7 @@ from torch.nn import functional
 
 import fastctr
 from fastctr.ops._step.field_lookup import Layout, field_lookup
+from fastctr.ops._step.gru_cell import gru_cell
 from fastctr.ops._step.norm_relu_dropout import norm_relu_dropout
 from fastctr.ops._step.rows import coalesced, sort_rows, summed_rows
 from fastctr.training._engine.optimizers import RowAdagrad
@@ -184,3 +185,29 @@ def test_the_mask_is_uniform_and_its_rows_columns_and_calls_are_independent():
     assert first.mean(0).std() == first.mean(0).std().clamp(0.85 / 512**0.5, 1.15 / 512**0.5)
     for other in (second, first.roll(1, 0), first.roll(1, 1), first.roll(16, 1), first.T.triu(1)):
         assert (first * other).mean().abs() < 4 / 512
+
+
+def gru_inputs(batch, width, spread=1.0):
+    weights = torch.randn(2, 3 * width, width) / width**0.5
+    return [*torch.randn(2, batch, width) * spread, *weights, *torch.randn(2, 3 * width) * min(spread, 1)]
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "spread"),
+    [(0, 4, 1), (1, 1, 1), (7, 10, 1), (29, 16, 1e-4), (150, 37, 10), (2500, 3, 1), (5, 96, 1)],
+)
+def test_the_gru_is_torchs(batch, width, spread, check):
+    inputs = gru_inputs(batch, width, spread)
+    expected = with_gradients(torch.gru_cell, inputs, torch.float64)
+    check(lambda dtype: with_gradients(gru_cell, inputs, dtype), expected)
+    with torch.no_grad():
+        check(lambda dtype: [gru_cell(*(each.to(dtype) for each in inputs))], expected[:1])
+
+
+def test_the_gru_has_second_order_gradients_and_saturates():
+    inputs = [each.double().requires_grad_() for each in gru_inputs(3, 2)]
+    assert torch.autograd.gradcheck(gru_cell, inputs)
+    assert torch.autograd.gradgradcheck(gru_cell, inputs)
+    x, h, *parameters = gru_inputs(9, 5)
+    x[0, 0], x[1:] = torch.nan, x[1:] * 1e30
+    torch.testing.assert_close(gru_cell(x, h, *parameters), torch.gru_cell(x, h, *parameters), equal_nan=True)

@@ -160,7 +160,9 @@ def test_reference_is_its_formula(row, config):
         expected = globals()[row.name](**arguments)
         samples.append(expected if isinstance(expected, tuple) else (expected,))
     expected = [torch.tensor(result, dtype=torch.float64) for result in zip(*samples, strict=True)]
-    assert_agree(case.bind(row.reference)(*case.leaves()), expected)
+    found = case.bind(row.reference)(*case.leaves())
+    # An empty list has no further axes.
+    assert_agree([t if t.numel() else t.flatten(1) for t in found], expected)
 
 
 @pytest.mark.parametrize("diagonal", [False, True])

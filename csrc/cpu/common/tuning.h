@@ -88,6 +88,9 @@ inline constexpr TileShape kUnformTile =
 // Up to this many terms, a tile is over too soon to hide a call or a fetch of its own.
 inline constexpr int64_t kShortDepth = 32;
 
+// An exponential is a long chain of dependent steps, so this many vectors go through it in turn.
+inline constexpr int kExponentials = by_isa({.sse2 = 3, .neon = 5, .avx2 = 4, .avx512 = 5});
+
 // ---- Accuracy
 
 // Long sums are taken in blocks of this many terms, which keeps float32 within a few roundings.
@@ -262,9 +265,10 @@ namespace field_attention {
 // leave lanes empty.
 template <class T>
 inline constexpr int64_t kLeastAcrossSamples = kVectorBytes / sizeof(T) / 2;
-inline constexpr int64_t kSmallDim = 7, kFewFields = 12;
+inline constexpr int64_t kSmallDim = by_isa({.sse2 = 7, .neon = 7, .avx2 = 15, .avx512 = 15}),
+                         kFewFields = 12;
 // Beyond these, one head of a vector of samples would leave L2.
-inline constexpr int64_t kMostAcrossFields = 64, kMostAcrossDim = 32;
+inline constexpr int64_t kMostAcrossFields = 64, kMostAcrossDim = 24;
 // There both factors are vectors, so a tile of r by c takes r c + r + 1 registers.
 template <class T>
 inline constexpr TileShape kAcrossTile = std::is_same_v<T, float> ? TileShape{kDotRows, 4} : TileShape{2, 2};
@@ -279,17 +283,18 @@ inline constexpr int64_t kSlabQueries = 64, kSlabElements = 2048;
 
 namespace product {
 
-// By pairs. A slab's columns and a band's samples keep W, y and t in L1.
+// By pairs. A slab's columns and a band's samples keep W and t in L1.
 inline constexpr int64_t kSlabColumns = 128, kBandSamples = 12;
-// A block's x and its gradient stay in L2, as far as it has enough samples to repay packing W.
-inline constexpr int64_t kBlockElements = 30'000, kLeastBlockSamples = 48, kMostBlockSamples = 96;
-// For W's gradient: the terms of a tile, and the samples of a part, which keep a long sum accurate.
-inline constexpr int64_t kWeightSamples = 32, kWeightPartSamples = 64 * kWeightSamples;
+// The samples of a block. They repay packing W, and are the terms of a tile of its gradient.
+inline constexpr int64_t kBlockSamples = 72;
 
-// By fields. The samples of a block, which are the rows or the terms of a tile, and the blocks of a part.
-inline constexpr int64_t kFieldBlockSamples = 12, kLeastBlocks = 2;
+// By fields. The samples of a block, which are the rows or the terms of a tile.
+inline constexpr int64_t kFieldBlockSamples = 12;
 // The products of a slab, which stay in L1.
 inline constexpr int64_t kSlabElements = 2048;
+
+// On either route, the blocks of a part, whose sums are as large as W.
+inline constexpr int64_t kLeastBlocks = 2;
 
 }  // namespace product
 
@@ -302,6 +307,15 @@ inline constexpr int64_t kBlockSamples = 12, kLeastBlocks = 2;
 inline constexpr int64_t kSlabRows = 24;
 
 }  // namespace target
+
+namespace gru {
+
+// The samples of a block. The backward has more, since they are the terms of a tile of a weight's gradient.
+inline constexpr int64_t kForwardSamples = 24, kBackwardSamples = 72;
+// Of a part, whose sums are as large as the weights.
+inline constexpr int64_t kLeastBlocks = 16;
+
+}  // namespace gru
 
 namespace field_aware {
 

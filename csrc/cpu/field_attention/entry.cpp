@@ -9,8 +9,6 @@ Route route_of(const FieldAttention& call) {
   using namespace tuning::field_attention;
   const bool fits = call.fields <= kMostAcrossFields && call.dim <= kMostAcrossDim;
   const bool small = call.dim <= kSmallDim || call.fields <= kFewFields;
-  if (getenv("ROUTE"))
-    return getenv("ROUTE")[0] == 'a' ? Route::field_attention_across : Route::field_attention_within;
   return call.batch >= kLeastAcrossSamples<T> && fits && small ? Route::field_attention_across
                                                                : Route::field_attention_within;
 }

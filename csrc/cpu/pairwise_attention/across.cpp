@@ -123,7 +123,7 @@ void attend(const Plan<T> plan, const T* x, T* v, T* a) {
   }
   Vec<T> peak = splat<N>(std::numeric_limits<T>::lowest());
   for (int64_t p = 0; p < plan.count; ++p) peak = load(a + p * N) > peak ? load(a + p * N) : peak;
-  assign(a, plan.count, [=](int64_t at) FASTCTR_LAMBDA { return exp_nonpositive(load(a + at) - peak); });
+  assign(a, plan.count, [=](int64_t at) FASTCTR_LAMBDA { return exp_of_nonpositive(load(a + at) - peak); });
   const Vec<T> total = sum_of<T>(plan.count, [=](int64_t at) FASTCTR_LAMBDA { return load(a + at); });
   assign(a, plan.count, [=](int64_t at) FASTCTR_LAMBDA { return load(a + at) / total; });
 }

@@ -280,10 +280,10 @@ void forward_within(const PairwiseAttentionForward& call, Runtime& runtime) {
       plan.for_slabs([&](Range rows, Range pairs) {
         plan.form(xt, rows, pairs.size(), v, hidden);
         const T before = std::exchange(peak, score(plan, hidden, pairs.size(), scores + pairs.begin, peak));
-        const T shrink = exp_nonpositive(splat<N>(before - peak))[0];
+        const T shrink = exp_of_nonpositive(splat<N>(before - peak))[0];
         Vec<T> sum = {};
         for (int64_t p = 0; p < pairs.size(); p += N) {
-          const Vec<T> e = exp_nonpositive(load(scores + pairs.begin + p) - peak);
+          const Vec<T> e = exp_of_nonpositive(load(scores + pairs.begin + p) - peak);
           sum += e;
           store(terms + p, e * load(scale + pairs.begin + p));
         }
@@ -293,7 +293,7 @@ void forward_within(const PairwiseAttentionForward& call, Runtime& runtime) {
       });
       for (int64_t d = 0; d < dim; ++d) pooled[d] /= total;
       for (int64_t p = 0; p < all; p += N)
-        store(scores + p, exp_nonpositive(load(scores + p) - peak) / total);
+        store(scores + p, exp_of_nonpositive(load(scores + p) - peak) / total);
       copy(samples(call.out, call.dtype).at(b), {pooled, 0}, 1, dim);
       copy(samples(call.attention, call.dtype).at(b), {scores, 0}, 1, all);
     }

@@ -6,8 +6,9 @@
 //   y = x_i W            out = y * x_j
 //   t = grad * x_j       grad_x_j += grad * y       grad_x_i += t W^T       grad_W = x_i^T t
 //
-// The result and grad_x take a block of samples through all the slabs, a band of it at a time. grad_W is a
-// pass of its own, in which a slab goes through the samples, so that neither sum is shared between threads.
+// A block of samples goes through all the slabs, a band of it at a time. y exists only in registers.
+#include <span>
+
 #include "cpu/pairwise_product/routes.h"
 
 namespace fastctr::cpu::FASTCTR_ISA {
@@ -15,50 +16,115 @@ namespace {
 
 using namespace tuning::product;
 
+template <class T>
+inline constexpr int kTileRows = kTiles<T>.rows[2];
+
 struct Slab {
-  int64_t field;    // i
-  Range pairs;      // among all P
-  int64_t later;    // where its first field j starts in a sample of x
-  int64_t columns;  // C
+  int64_t field;          // i
+  Range pairs;            // among all P
+  int64_t later;          // where its first field j starts in a sample of x
+  int64_t columns, wide;  // C, and C filled up to whole panels
+  int64_t sums;           // where its [D,wide] starts in a part of W's gradient
+};
+
+// Some rows of a matrix.
+template <class T>
+struct Rows {
+  T* data;
+  int64_t ld;
+
+  Rows from(int64_t row, int64_t column = 0) const { return {data + row * ld + column, ld}; }
+  operator Rows<const T>() const { return {data, ld}; }
+};
+
+// use(row, column, y) for each vector of y, over `Count` samples of x.
+template <int Count, class T, class Use>
+[[gnu::noinline]] void project_rows(Strided<T> x_i, Rows<const T> w, int64_t dim, int64_t wide, Use use) {
+  for (int64_t c = 0; c < wide; c += kPanel<T>) {
+    Tile<Count, 2, T> y;
+    y.multiply(dim, x_i, w.data + c, w.ld);
+    auto rows = use.at(c);
+    unroll<Count>([&](int i) FASTCTR_LAMBDA {
+      unroll<2>([&](int j) FASTCTR_LAMBDA { rows(j * kLanes<T>, y.sum[i][j]); });
+      rows.step();
+    });
+  }
+}
+
+// The two uses of y. `step` moves one to the next sample.
+template <class T>
+struct Multiply {
+  Rows<const T> later;
+  Rows<T> out;
+
+  FASTCTR_INLINE Multiply at(int64_t c) const { return {later.from(0, c), out.from(0, c)}; }
+  FASTCTR_INLINE void step(int64_t rows = 1) {
+    keep_in_register(later.data += rows * later.ld);
+    keep_in_register(out.data += rows * out.ld);
+  }
+  FASTCTR_INLINE void operator()(int c, Vec<T> y) const { store(out.data + c, y * load(later.data + c)); }
+};
+
+template <class T>
+struct Unmultiply {
+  Rows<const T> later, grad;
+  T* grad_later;  // laid out like `later`
+  Rows<T> t;
+
+  FASTCTR_INLINE Unmultiply at(int64_t c) const {
+    return {later.from(0, c), grad.from(0, c), grad_later + c, t.from(0, c)};
+  }
+  FASTCTR_INLINE void step(int64_t rows = 1) {
+    keep_in_register(later.data += rows * later.ld);
+    keep_in_register(grad_later += rows * later.ld);
+    keep_in_register(grad.data += rows * grad.ld);
+    keep_in_register(t.data += rows * t.ld);
+  }
+  FASTCTR_INLINE void operator()(int c, Vec<T> y) const {
+    const Vec<T> g = load(grad.data + c);
+    store(grad_later + c, load(grad_later + c) + g * y);
+    store(t.data + c, g * load(later.data + c));
+  }
 };
 
 template <class T>
 struct Plan {
   const PairwiseProduct& call;
   Pairs pairs;
-  int64_t dim, slab_pairs, ld;  // `ld` is the row length of W, y and t
-  int64_t slab_count = 0;
+  int64_t dim, slab_pairs;
+  int64_t ld, x_ld;  // the row lengths in scratch: of W and t, and of x
+  Blocks blocks;
   Slab* slabs;
+  int64_t slab_count = 0, sums_size = 0;
 
   Plan(const PairwiseProduct& call, Runtime& runtime)
       : call(call),
         pairs(pairs_of(call)),
         dim(call.dim),
         slab_pairs(std::clamp<int64_t>(kSlabColumns / dim, 1, call.fields - 1)),
-        ld(padded_ld<T>(slab_pairs * dim)),
+        ld(padded_ld<T>(round_up(slab_pairs * dim, kPanel<T>))),
+        x_ld(padded_ld<T>(call.fields * dim + kPanel<T>)),
+        blocks{call.dtype, call.batch, block_samples(), call.fields, dim},
         slabs(runtime.scratch<Slab>(pairs.count() / slab_pairs + call.fields)) {
     for (int64_t i = 0; i + 1 < call.fields; ++i) {
       const int64_t in_row = call.fields - 1 - i, first = pairs.start(i);
       for (int64_t index = 0; index < ceil_div(in_row, slab_pairs); ++index) {
         const Range run = block_of(in_row, slab_pairs, index);
+        const int64_t columns = run.size() * dim, wide = round_up(columns, kPanel<T>);
         slabs[slab_count++] = {
-            i, {first + run.begin, first + run.end}, (i + 1 + run.begin) * dim, run.size() * dim};
+            i, {first + run.begin, first + run.end}, (i + 1 + run.begin) * dim, columns, wide, sums_size};
+        sums_size += dim * wide;
       }
     }
   }
 
-  int64_t work() const { return call.batch * pairs.count() * dim * dim; }
-  int64_t sample() const { return call.fields * dim; }
-  int64_t x_ld() const { return padded_ld<T>(sample() + kLanes<T>); }
-
-  // Blocks that the threads share evenly. No result depends on their size.
-  Blocks blocks(const Runtime& runtime) const {
-    const int64_t threads = Workers::worthwhile(runtime, work());
-    const int64_t most =
-        std::clamp<int64_t>(kBlockElements / sample(), kLeastBlockSamples, kMostBlockSamples);
-    const int64_t count = round_up(ceil_div(call.batch, most), threads);
-    return {call.dtype, call.batch, ceil_div(call.batch, count), call.fields, dim};
+  // An even number of blocks, or a multiple of four, is shared evenly by the usual numbers of threads.
+  int64_t block_samples() const {
+    const int64_t count = ceil_div(call.batch, kBlockSamples);
+    return ceil_div(call.batch, call.batch < 2 * kBandSamples ? 1 : round_up(count, count > 4 ? 4 : 2));
   }
+
+  int64_t work() const { return call.batch * pairs.count() * dim * dim; }
 
   // A slab's columns of a tensor [B,P,D], from sample b on.
   template <class Tensor>
@@ -66,176 +132,162 @@ struct Plan {
     return samples(tensor, call.dtype).at(b, slab.pairs.begin * dim);
   }
 
-  // Copies `rows` rows of a slab into scratch, with zeros to the end of their last vector.
-  void fetch(T* target, Source source, int64_t rows, const Slab& slab) const {
-    if (slab.columns % kLanes<T>) zero(target + (slab.columns & -kLanes<T>), ld, rows, kLanes<T>);
-    copy({target, ld}, source, rows, slab.columns);
+  // Whether those can be used where they lie. Their last panel runs on into the sample's next slabs.
+  bool in_place(const Slab& slab) const {
+    return call.dtype == kDType<T> && slab.pairs.begin * dim + slab.wide <= pairs.count() * dim;
+  }
+
+  void clear_last_panel(T* matrix, int64_t rows, const Slab& slab) const {
+    if (slab.columns < slab.wide) zero(matrix + slab.wide - kPanel<T>, ld, rows, kPanel<T>);
   }
 
   void pack_weights(T* w, const Slab& slab) const {
-    if (slab.columns % kLanes<T>) zero(w + (slab.columns & -kLanes<T>), ld, dim, kLanes<T>);
+    clear_last_panel(w, dim, slab);
     const Source matrices = Source{call.weight, dim, call.dtype}.at(slab.pairs.begin * dim);
     copy_stack({w, ld}, matrices, dim, dim, {slab.pairs.size(), dim, dim * dim});
   }
 
-  // A block of x, with a vector of zeros after each sample.
+  // A block of x, with a panel of zeros after each sample.
   void gather(T* x, Range batch) const {
-    zero(x + sample(), x_ld(), batch.size(), kLanes<T>);
-    copy({x, x_ld()}, samples(call.x, call.dtype).at(batch.begin), batch.size(), sample());
+    zero(x + blocks.length(), x_ld, batch.size(), kPanel<T>);
+    copy({x, x_ld}, samples(call.x, call.dtype).at(batch.begin), batch.size(), blocks.length());
   }
 
-  // y for some samples of such a block.
-  void project(T* y, const T* x, int64_t rows, const T* w, const Slab& slab, Lookahead& ahead) const {
-    gemm<T>(rows, round_up(slab.columns, kLanes<T>), dim, {x + slab.field * dim, x_ld()}, w, ld, y, ld,
-            {.ahead = &ahead});
-  }
-
-  // fn(slab, band) for each slab and each band of a block's rows, once W is packed. Meanwhile `ahead` fetches
-  // what the next call will touch of `tensor`.
-  template <class Fn>
-  void for_bands(Range batch, T* w, Input tensor, Lookahead& ahead, const Fn& fn) const {
-    const int64_t bands = ceil_div(batch.size(), kBandSamples);
-    for (const Slab* slab = slabs; slab < slabs + slab_count; ++slab) {
-      pack_weights(w, *slab);
-      for (int64_t band = 0; band < bands; ++band) {
-        const Slab* next_slab = band + 1 < bands ? slab : slab + 1;
-        const Range next = share(batch.size(), bands, (band + 1) % bands);
-        ahead.start();
-        if (next_slab < slabs + slab_count)
-          ahead.add_rows(of_slab(tensor, batch.begin + next.begin, *next_slab), next.size(),
-                         next_slab->columns);
-        fn(*slab, share(batch.size(), bands, band));
-      }
-    }
-  }
-};
-
-// y *= later, for rows with room for whole vectors.
-template <class T>
-void multiply_rows(T* y, int64_t ld, const T* later, int64_t later_ld, int64_t rows, int64_t columns) {
-  for (int64_t b = 0; b < rows; ++b, y += ld, later += later_ld) {
-    for (int64_t c = 0; c < columns; c += kLanes<T>) store(y + c, load(y + c) * load(later + c));
-  }
-}
-
-// Adds grad * y to grad_later, and turns grad into t.
-template <class T>
-void unmultiply_rows(T* grad, const T* y, int64_t ld, const T* later, T* grad_later, int64_t later_ld,
-                     int64_t rows, int64_t columns) {
-  for (int64_t b = 0; b < rows; ++b, grad += ld, y += ld, later += later_ld, grad_later += later_ld) {
-    for (int64_t c = 0; c < columns; c += kLanes<T>) {
-      const Vec<T> g = load(grad + c);
-      store(grad_later + c, load(grad_later + c) + g * load(y + c));
-      store(grad + c, g * load(later + c));
-    }
-  }
-}
-
-template <class T>
-void input_gradient(const PairwiseProductBackward& call, const Plan<T>& plan, Runtime& runtime) {
-  const Blocks blocks = plan.blocks(runtime);
-  const int64_t dim = call.dim, wide = round_up(dim, kLanes<T>), ld = plan.ld, x_ld = plan.x_ld();
-  const Workers workers(runtime, blocks.count(), 2 * plan.work());
-  const auto xs = workers.scratch<T>(blocks.most * x_ld), dxs = workers.scratch<T>(blocks.most * x_ld);
-  const auto ws = workers.scratch<T>(dim * ld), firsts = workers.scratch<T>(kBandSamples * wide);
-  const auto ys = workers.scratch<T>(kBandSamples * ld), ts = workers.scratch<T>(kBandSamples * ld);
-  workers.deal([&](int64_t block, int64_t worker) {
-    T *w = ws[worker], *y = ys[worker], *t = ts[worker], *grad_first = firsts[worker];
-    const Range batch = blocks.block(block);
-    plan.gather(xs[worker], batch);
-    std::fill_n(dxs[worker], batch.size() * x_ld, T{});
-    std::fill_n(grad_first, kBandSamples * wide, T{});
-    Lookahead ahead;
-    plan.for_bands(batch, w, call.grad, ahead, [&](const Slab& slab, Range band) {
-      const T* x = xs[worker] + band.begin * x_ld;
-      T* dx = dxs[worker] + band.begin * x_ld;
-      plan.project(y, x, band.size(), w, slab, ahead);
-      plan.fetch(t, plan.of_slab(call.grad, batch.begin + band.begin, slab), band.size(), slab);
-      unmultiply_rows(t, y, ld, x + slab.later, dx + slab.later, x_ld, band.size(), slab.columns);
-      dots(band.size(), dim, slab.columns, t, ld, w, ld, grad_first, wide);
-      for (int64_t b = 0; b < band.size(); ++b)
-        add_to(dx + b * x_ld + slab.field * dim, grad_first + b * wide, dim);
+  // Gives `use` the y of a band, which starts at `x` in such a block.
+  template <class Use>
+  void project(const T* x, int64_t rows, const T* w, const Slab& slab, Lookahead& ahead, Use use) const {
+    RowTiles(rows, kTileRows<T>).for_each([&](int64_t b, int64_t height) {
+      ahead.advance(height * slab.wide);
+      const Strided<T> x_i{x + b * x_ld + slab.field * dim, x_ld};
+      with_count<kTileRows<T>>(
+          height, [&]<int Count>() { project_rows<Count>(x_i, Rows<const T>{w, ld}, dim, slab.wide, use); });
+      use.step(height);
     });
-    copy(samples(call.grad_x, call.dtype).at(batch.begin), {dxs[worker], x_ld}, batch.size(), plan.sample());
-  });
-}
+  }
 
-// A slab's gradient of W over some samples, as [D,ld].
-template <class T>
-struct SlabGradient {
-  T *firsts, *laters, *t;
-
-  void sum(T* total, const PairwiseProductBackward& call, const Plan<T>& plan, const Slab& slab,
-           Range batch) const {
-    const int64_t dim = call.dim, ld = plan.ld, bands = ceil_div(batch.size(), kWeightSamples);
-    const Source x = samples(call.x, call.dtype).at(batch.begin);
-    const Source grad = plan.of_slab(call.grad, batch.begin, slab);
-    Lookahead ahead;
-    for (int64_t index = 0; index < bands; ++index) {
-      const Range band = block_of(batch.size(), kWeightSamples, index);
-      const Range next = block_of(batch.size(), kWeightSamples, index + 1);
+  // fn(band) for each band of a block's rows. Meanwhile `ahead` fetches what the next will touch of `tensor`.
+  template <class Fn>
+  void for_bands(Range batch, const Slab& slab, Input tensor, Lookahead& ahead, const Fn& fn) const {
+    const int64_t bands = ceil_div(batch.size(), kBandSamples);
+    for (int64_t band = 0; band < bands; ++band) {
+      const Slab* next_slab = band + 1 < bands ? &slab : &slab + 1;
+      const Range next = share(batch.size(), bands, (band + 1) % bands);
       ahead.start();
-      if (index + 1 < bands) ahead.add_rows(grad.at(next.begin), next.size(), slab.columns);
-      copy({firsts, dim}, x.at(band.begin, slab.field * dim), band.size(), dim);
-      plan.fetch(laters, x.at(band.begin, slab.later), band.size(), slab);
-      plan.fetch(t, grad.at(band.begin), band.size(), slab);
-      multiply_rows(t, ld, laters, ld, band.size(), slab.columns);
-      gemm<T>(dim, round_up(slab.columns, kLanes<T>), band.size(), transposed<T>(firsts, dim), t, ld, total,
-              ld, {.add = index > 0, .ahead = &ahead});
+      if (next_slab < slabs + slab_count)
+        ahead.add_rows(of_slab(tensor, batch.begin + next.begin, *next_slab), next.size(),
+                       next_slab->columns);
+      fn(share(batch.size(), bands, band));
     }
   }
+
+  std::span<const Slab> all_slabs() const { return {slabs, slabs + slab_count}; }
 };
 
+// One worker's share of the backward.
 template <class T>
-void weight_gradient(const PairwiseProductBackward& call, const Plan<T>& plan, Runtime& runtime) {
-  const int64_t dim = call.dim, size = dim * plan.ld, parts = ceil_div(call.batch, kWeightPartSamples);
-  const Workers workers(runtime, plan.slab_count, plan.work());
-  const auto firsts = workers.scratch<T>(kWeightSamples * dim);
-  const auto laters = workers.scratch<T>(kWeightSamples * plan.ld);
-  const auto ts = workers.scratch<T>(kWeightSamples * plan.ld);
-  const auto totals = workers.scratch<T>(size), sums = workers.scratch<T>(parts > 1 ? size : 0);
-  workers.deal([&](int64_t index, int64_t worker) {
-    const Slab& slab = plan.slabs[index];
-    const SlabGradient<T> gradient{firsts[worker], laters[worker], ts[worker]};
-    T* total = totals[worker];
-    gradient.sum(total, call, plan, slab, block_of(call.batch, kWeightPartSamples, 0));
-    for (int64_t part = 1; part < parts; ++part) {
-      gradient.sum(sums[worker], call, plan, slab, block_of(call.batch, kWeightPartSamples, part));
-      for (int64_t d = 0; d < dim; ++d) add_to(total + d * plan.ld, sums[worker] + d * plan.ld, slab.columns);
+struct Gradients {
+  T *x, *dx, *t;  // of a block; t is one slab's
+  T *w, *dx_i;    // a slab's W, and what a band of it adds to dx
+
+  template <class Fn>
+  static void for_arrays(const Plan<T>& plan, const Fn& fn) {
+    fn(&Gradients::x, plan.blocks.most * plan.x_ld);
+    fn(&Gradients::dx, plan.blocks.most * plan.x_ld);
+    fn(&Gradients::t, plan.blocks.most * plan.ld);
+    fn(&Gradients::w, plan.dim * plan.ld);
+    fn(&Gradients::dx_i, kBandSamples * round_up(plan.dim, kLanes<T>));
+  }
+
+  // Leaves a band's t, and adds to its dx.
+  void take_band(const PairwiseProductBackward& call, const Plan<T>& plan, Range batch, Range band,
+                 const Slab& slab, Lookahead& ahead) const {
+    const int64_t dim = plan.dim, ld = plan.ld, at = band.begin * plan.x_ld;
+    const Source source = plan.of_slab(call.grad, batch.begin + band.begin, slab);
+    T* own_t = t + band.begin * ld;
+    Rows<const T> grad{static_cast<const T*>(source.data), source.ld};
+    if (!plan.in_place(slab)) {
+      plan.clear_last_panel(own_t, band.size(), slab);
+      copy({own_t, ld}, source, band.size(), slab.columns);
+      grad = {own_t, ld};
     }
-    const Target matrices = Target{call.grad_weight, dim, call.dtype}.at(slab.pairs.begin * dim);
-    copy_stack(matrices, {total, plan.ld}, dim, dim, {slab.pairs.size(), dim * dim, dim});
-  });
-}
+    plan.project(x + at, band.size(), w, slab, ahead,
+                 Unmultiply<T>{{x + at + slab.later, plan.x_ld}, grad, dx + at + slab.later, {own_t, ld}});
+    if (!call.grad_x) return;
+    const int64_t dx_i_ld = round_up(dim, kLanes<T>);
+    for (int64_t b = 0; b < band.size(); b += kDotRows) {
+      const int64_t rows = std::min<int64_t>(kDotRows, band.size() - b);
+      ahead.advance(rows * slab.wide);
+      dots(rows, dim, slab.columns, own_t + b * ld, ld, w, ld, dx_i + b * dx_i_ld, dx_i_ld);
+    }
+    for (int64_t b = 0; b < band.size(); ++b)
+      add_to(dx + at + b * plan.x_ld + slab.field * dim, dx_i + b * dx_i_ld, dim);
+  }
+};
 
 }  // namespace
 
 template <class T>
 void forward_by_pairs(const PairwiseProductForward& call, Runtime& runtime) {
   const Plan<T> plan(call, runtime);
-  const Blocks blocks = plan.blocks(runtime);
-  const Workers workers(runtime, blocks.count(), plan.work());
-  const auto xs = workers.scratch<T>(blocks.most * plan.x_ld()), ws = workers.scratch<T>(call.dim * plan.ld);
-  const auto ys = workers.scratch<T>(kBandSamples * plan.ld);
+  const Workers workers(runtime, plan.blocks.count(), plan.work());
+  const auto xs = workers.scratch<T>(plan.blocks.most * plan.x_ld),
+             ws = workers.scratch<T>(call.dim * plan.ld);
+  const auto spares = workers.scratch<T>(kBandSamples * plan.ld);
   workers.deal([&](int64_t block, int64_t worker) {
-    T *w = ws[worker], *y = ys[worker];
-    const Range batch = blocks.block(block);
+    const Range batch = plan.blocks.block(block);
     plan.gather(xs[worker], batch);
     Lookahead ahead;
-    plan.for_bands(batch, w, call.out, ahead, [&](const Slab& slab, Range band) {
-      const T* x = xs[worker] + band.begin * plan.x_ld();
-      plan.project(y, x, band.size(), w, slab, ahead);
-      multiply_rows(y, plan.ld, x + slab.later, plan.x_ld(), band.size(), slab.columns);
-      copy(plan.of_slab(call.out, batch.begin + band.begin, slab), {y, plan.ld}, band.size(), slab.columns);
-    });
+    for (const Slab& slab : plan.all_slabs()) {
+      plan.pack_weights(ws[worker], slab);
+      plan.for_bands(batch, slab, call.out, ahead, [&](Range band) {
+        const T* x = xs[worker] + band.begin * plan.x_ld;
+        const Target target = plan.of_slab(call.out, batch.begin + band.begin, slab);
+        const Rows<T> out = plan.in_place(slab) ? Rows<T>{static_cast<T*>(target.data), target.ld}
+                                                : Rows<T>{spares[worker], plan.ld};
+        plan.project(x, band.size(), ws[worker], slab, ahead, Multiply<T>{{x + slab.later, plan.x_ld}, out});
+        if (!plan.in_place(slab)) copy(target, {out.data, out.ld}, band.size(), slab.columns);
+      });
+    }
   });
 }
 
 template <class T>
 void backward_by_pairs(const PairwiseProductBackward& call, Runtime& runtime) {
   const Plan<T> plan(call, runtime);
-  if (call.grad_x) input_gradient(call, plan, runtime);
-  if (call.grad_weight) weight_gradient(call, plan, runtime);
+  const int64_t dim = call.dim;
+  const Partials<T> partials(runtime, call.grad_weight ? plan.sums_size : 0, plan.blocks.count(),
+                             Budget::whole_parts, plan.blocks.count() > 2 ? kLeastBlocks : 1);
+  const Workers workers(runtime, partials.parts(), 3 * plan.work());
+  const auto scratch = workers.scratch<T>(carved_size<T, Gradients<T>>(plan));
+  workers.deal_ahead([&](Workers::Hand hand, int64_t worker) {
+    Gradients<T> mine;
+    carve(mine, plan, scratch[worker]);
+    partials.for_blocks(hand, [&](const auto& step) {
+      const Range batch = plan.blocks.block(step.block);
+      plan.gather(mine.x, batch);
+      std::fill_n(mine.dx, batch.size() * plan.x_ld, T{});
+      Lookahead ahead;
+      for (const Slab& slab : plan.all_slabs()) {
+        plan.pack_weights(mine.w, slab);
+        plan.for_bands(batch, slab, call.grad, ahead,
+                       [&](Range band) { mine.take_band(call, plan, batch, band, slab, ahead); });
+        if (!call.grad_weight) continue;
+        gemm<T>(dim, slab.wide, batch.size(), transposed<T>(mine.x + slab.field * dim, plan.x_ld), mine.t,
+                plan.ld, partials[step.part] + slab.sums, slab.wide, {.add = step.add});
+      }
+      if (!call.grad_x) return;
+      copy(samples(call.grad_x, call.dtype).at(batch.begin), {mine.dx, plan.x_ld}, batch.size(),
+           plan.blocks.length());
+    });
+  });
+  if (!call.grad_weight) return;
+  const T* total = partials.total();
+  Workers(runtime, plan.slab_count, plan.sums_size).split([&](Range mine, int64_t) {
+    for (const Slab& slab : plan.all_slabs().subspan(mine.begin, mine.size())) {
+      const Target matrices = Target{call.grad_weight, dim, call.dtype}.at(slab.pairs.begin * dim);
+      copy_stack(matrices, {total + slab.sums, slab.wide}, dim, dim, {slab.pairs.size(), dim * dim, dim});
+    }
+  });
 }
 
 template decltype(forward_by_pairs<float>) forward_by_pairs<float>;

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...nn import GraphPropagate
+from ...ops._step.eager import on_kernels
+from ...ops._step.gru_cell import gru_cell
 from .._attention import SelfAttention
 from .._checks import require_sizes
 from .._embedding import FieldEmbedding
@@ -60,7 +62,7 @@ class FiGNN(CTRModel):
         self.messages = nn.ModuleList(
             _Messages(len(self.fields), width) for _ in range(1 if share_steps else steps)
         )
-        self.gru = nn.GRUCell(width, width) if gru else None
+        self.gru = _GRUCell(width, width) if gru else None
         if self.gru is not None:
             nn.init.zeros_(self.gru.bias_ih)
             nn.init.zeros_(self.gru.bias_hh)
@@ -107,3 +109,11 @@ class _Messages(GraphPropagate):
 
     def forward(self, h: Tensor, adjacency: Tensor) -> Tensor:
         return super().forward(h, adjacency) + self.bias
+
+
+class _GRUCell(nn.GRUCell):
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        parameters = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        if hx is not None and on_kernels(input, hx, *parameters) and not torch.is_autocast_enabled("cpu"):
+            return gru_cell(input, hx, *parameters)
+        return super().forward(input, hx)

@@ -21,7 +21,7 @@ class FinalMLP(CTRModel):
     Args:
         hidden, second_hidden: the two MLPs. `num_heads`, which is H, must divide the last size of each.
         context, second_context: the fields that steer each gate, g = 2 sigmoid(Linear(MLP(c))). c is their
-            embeddings, from a table of the gate's own. With no fields, g is learned, and the same for all rows.
+            embeddings, from a table of the gate's own. With no fields, one g is learned for all rows.
         gate_hidden: the sizes of a gate's MLP
     """
 
