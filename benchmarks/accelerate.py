@@ -34,7 +34,16 @@ RESULTS = Path(__file__).parent / "results" / "accelerate.json"
 ROUNDS = 3
 
 LARGE = Size(
-    1024, fields=39, dim=16, rows=25_000, hidden=(400, 400), cin=(128, 128), attention=16, dropout=0.2
+    1024,
+    fields=39,
+    dim=16,
+    rows=25_000,
+    hidden=(400, 400),
+    cin=(128, 128),
+    attention=16,
+    history=50,
+    rank=32,
+    dropout=0.2,
 )
 MEDIUM = replace(LARGE, fields=26, rows=4_000, cin=(64, 64))
 FIELD_AWARE = replace(MEDIUM, dim=4, rows=1_000)
@@ -47,12 +56,15 @@ def _names(peer: str, models: str) -> list[str]:
 
 STEPS = {
     **dict.fromkeys(_names("torchfm", "xDeepFM; outer PNN; AFM; inner PNN"), LARGE),
+    "torchfm AutoInt": MEDIUM,
     "torchfm FFM": replace(LARGE, dim=4, rows=2_500),
     **dict.fromkeys(_names("deepctr-torch", "xDeepFM; outer PNN; AFM; inner PNN; DCN; DeepFM"), MEDIUM),
-    **dict.fromkeys(_names("FuxiCTR", "xDeepFM; AFM; PNN; FmFM; FiGNN; DCN"), MEDIUM),
+    **dict.fromkeys(_names("deepctr-torch", "DCNMix; AutoInt; FiBiNET"), MEDIUM),
+    **dict.fromkeys(_names("FuxiCTR", "xDeepFM; AFM; PNN; FmFM; FiGNN; DCN; AutoInt; FiBiNET"), MEDIUM),
     **dict.fromkeys(_names("FuxiCTR", "FFMv2; ONNv2"), FIELD_AWARE),
-    **dict.fromkeys(_names("torch-rechub", "DCN; DeepFM"), MEDIUM),
+    **dict.fromkeys(_names("torch-rechub", "DCN; DCNv2; DeepFM; FiBiNet"), MEDIUM),
     **dict.fromkeys(_names("RecBole", "xDeepFM; outer PNN; AFM; inner PNN; FiGNN; FwFM; DCN"), MEDIUM),
+    **dict.fromkeys(_names("RecBole", "AutoInt; DCNV2"), MEDIUM),
     "RecBole FFM": FIELD_AWARE,
     **dict.fromkeys(_names("TorchRec", "DLRM"), MEDIUM),
 }
@@ -60,11 +72,15 @@ STEPS = {
 # Between them, these examples hold every swapped layer.
 LAYERS = [
     *_names("torchfm", "FM; inner PNN; outer PNN; vec kernel; num kernel; xDeepFM, split; DCN; AFM; FFM"),
+    "torchfm AutoInt",
     *_names("deepctr-torch", "DeepFM; NFM; inner PNN; outer PNN; xDeepFM; DCN; AFM"),
+    *_names("deepctr-torch", "DCNMix; AutoInt; FiBiNET; DIN"),
     *_names("FuxiCTR", "product_sum; inner_product; CIN; CrossNet; AFM; FmFM; FiGNN; FFM; FFMv2; ONN; ONNv2"),
-    *_names("torch-rechub", "DeepFM; CIN; DCN; FFM"),
+    *_names("FuxiCTR", "CrossNetMix; AutoInt; bilinear; bilinear V2; DIN"),
+    *_names("torch-rechub", "DeepFM; CIN; DCN; FFM; DCNv2; attention; FiBiNet; DIN"),
     *_names("RecBole", "FM; inner PNN; outer PNN; xDeepFM; KD_DAGFM; DCN; AFM; FwFM; FFM; FiGNN"),
-    *_names("TorchRec", "DLRM; VectorCrossNet"),
+    *_names("RecBole", "AutoInt; DCNV2; DIN"),
+    *_names("TorchRec", "DLRM; VectorCrossNet; mixture"),
 ]
 
 

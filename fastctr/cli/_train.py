@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("columns").add_argument
     predicted = "what a CTR model predicts. MMoE and ESMM take several"
-    add("--label", nargs="+", action="extend", default=[], metavar="COLUMN", help=predicted)
+    add("--label", nargs="+", action="append", default=[], metavar="COLUMN", help=predicted)
     add("--weight", metavar="COLUMN", help="sample weights, for a CTR model's loss and metrics")
     add("--group", metavar="COLUMN", help="adds gauc, the AUC within each of its values")
     add("--time", metavar="COLUMN", help="the latest rows are held out: for a matching model, each user's")
@@ -44,9 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     keywords = {key: getattr(args, key) for key in _KEYWORDS.split()}
-    data, labels = args.data, args.label
+    data, labels = args.data, [name for words in args.label for name in words]
     if not data:  # in `--label click log.csv`, the flag has taken it
-        data, labels = labels[1:], labels[:1]
+        data, labels = (
+            [path for words in args.label for path in words[1:]],
+            [words[0] for words in args.label],
+        )
     if not data:
         raise ValueError("train needs DATA: one or more files, folders or patterns")
     label = labels[0] if len(labels) == 1 else labels or None

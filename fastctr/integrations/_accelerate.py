@@ -37,6 +37,11 @@ _PEERS = [
 _SWAPS = {path: swap for peer in _PEERS for path, swap in peer.swaps.items()}
 _LEFT = {path: reason for peer in _PEERS for path, reason in peer.left.items()}
 
+_BY_HAND = (
+    'It knows only the layers of other libraries. For code of your own, the table "From PyTorch code to an '
+    'op" in docs/own-layers.md names the op to call in its place'
+)
+
 _log = logging.getLogger("fastctr.accelerate")
 
 
@@ -62,7 +67,7 @@ def accelerate(model: Model, example_inputs: Any = None) -> Model:
             _unswap(module)
             del swaps[module]
             reasons[module] = reason
-    left, covered = [], set()
+    left = []
     for name, module in model.named_modules():
         kind: type = type(module)
         label = f"{name or 'the model'} ({kind.__name__})"
@@ -70,14 +75,12 @@ def accelerate(model: Model, example_inputs: Any = None) -> Model:
             if swap_of(module) is None:
                 module.__class__ = _subclass(kind, swap)
                 _log.info("swapped %s: %s, as in %s", label, swap.method, swap.peer)
-            if swap.covers:
-                covered.update(getattr(module, swap.covers).modules())
-        elif module in reasons and module not in covered:
+        elif module in reasons:
             left.append(f"{label}: {reasons[module]}")
             _log.info("left %s", left[-1])
     if not swaps:
         message = f"fastctr.accelerate found nothing to swap in {type(model).__name__}"
-        warnings.warn("; left ".join([message, *left]), stacklevel=2)
+        warnings.warn("; left ".join([message, *left]) if left else f"{message}. {_BY_HAND}", stacklevel=2)
     return model
 
 
@@ -122,8 +125,10 @@ def _layer(module: nn.Module, swap: Swap) -> _trial.Layer:
 
 def _survey(model: nn.Module) -> tuple[dict[nn.Module, Swap], dict[nn.Module, str]]:
     """The layers that are or can be swapped, and the other known ones, each with the reason to leave it."""
-    swaps, reasons = {}, {}
+    swaps, reasons, covered = {}, {}, set()
     for module in model.modules():
+        if module in covered:
+            continue
         swap, reason = swap_of(module), None
         if swap is None:
             swap, reason = _recognise(type(module))
@@ -133,6 +138,8 @@ def _survey(model: nn.Module) -> tuple[dict[nn.Module, Swap], dict[nn.Module, st
             reasons[module] = reason
         elif swap is not None:
             swaps[module] = swap
+            if swap.covers:
+                covered.update(getattr(module, swap.covers).modules())
     return swaps, reasons
 
 
@@ -213,6 +220,7 @@ def _subclass(kind: type, swap: Swap) -> type:
         return _revive, (kind,), self.__getstate__()
 
     members = {swap.method: _method(kind, swap), "__reduce_ex__": reduce, "_fastctr_swap": swap}
+    members |= swap.members
     return type(kind.__name__, (kind,), {"__module__": __name__, "__doc__": kind.__doc__, **members})
 
 

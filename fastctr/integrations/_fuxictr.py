@@ -5,29 +5,27 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import ops
-from . import _layers, _tiny
+from . import _attention, _layers, _tiny
 from ._swap import (
     CROSS_STEP,
     MATRIX_CROSS,
-    PAIR_VECTORS,
     Peer,
     altered,
     altered_unbiased,
     has_fields,
     has_rank,
     is_upper_triangle,
+    lists_all_pairs,
 )
 
 _LAYERS = "fuxictr.pytorch.layers.interactions"
 _CROSS_STEP = f"{_LAYERS}.cross_net.CrossInteraction"
+_MLP = "fuxictr.pytorch.layers.blocks.mlp_block.MLP_Block"
 INNER_PRODUCT = f"{_LAYERS}.inner_product.InnerProductInteraction"
 
 peer = Peer(
     "FuxiCTR 2.3.10",
     left={
-        f"{_LAYERS}.bilinear_interaction.BilinearInteraction": PAIR_VECTORS,
-        f"{_LAYERS}.bilinear_interaction.BilinearInteractionV2": PAIR_VECTORS,
-        f"{_LAYERS}.cross_net.CrossNetMix": MATRIX_CROSS,
         f"{_LAYERS}.cross_net.CrossNetV2": MATRIX_CROSS,
         _CROSS_STEP: CROSS_STEP,
     },
@@ -38,8 +36,15 @@ def _is_tiny(self: Any, x: Tensor) -> bool:
     return (_tiny.inner_product if self._output_type == "inner_product" else _tiny.pooling)(self, x)
 
 
-def _inner_product_obstacle(self: Any) -> str | None:
-    return PAIR_VECTORS if self._output_type == "elementwise_product" else None
+def _indexed_fields(self: Any) -> int:
+    """The F whose pairs are as many as `triu_index` lists."""
+    return int((2 * self.triu_index.shape[1]) ** 0.5) + 1
+
+
+def _has_usual_pairs(self: Any) -> bool:
+    if hasattr(self, "triu_index"):
+        return lists_all_pairs(self.triu_index, _indexed_fields(self))
+    return not hasattr(self, "triu_mask") or is_upper_triangle(self.triu_mask, 1)
 
 
 @peer.swap(
@@ -47,10 +52,12 @@ def _inner_product_obstacle(self: Any) -> str | None:
     "e621d2644cc6",
     tiny=_is_tiny,
     relies_on=("__init__",),
-    obstacle=_inner_product_obstacle,
-    usual_pairs=lambda self: self._output_type != "inner_product" or is_upper_triangle(self.triu_mask, 1),
+    usual_pairs=_has_usual_pairs,
 )
 def _inner_product(self: Any, feature_emb: Tensor) -> Any:
+    if self._output_type == "elementwise_product":
+        fits = has_fields(feature_emb, _indexed_fields(self))
+        return _layers.uncast(ops.pairwise_product, feature_emb) if fits else NotImplemented
     if self._output_type != "inner_product":
         return _layers.factorization_machine(feature_emb, summed=self._output_type == "product_sum")
     fields = self.triu_mask.shape[0]
@@ -103,3 +110,50 @@ def _cross(self: Any, X_0: Tensor) -> Any:
     steps = self.cross_net
     weights = torch.cat([step.weight.weight for step in steps])
     return _layers.uncast(ops.cross, X_0, weights, torch.stack([step.bias for step in steps]))
+
+
+@peer.swap(
+    f"{_LAYERS}.cross_net.CrossNetMix",
+    "8aea4cde0cfa",
+    obstacle=lambda self: _layers.mixture_obstacle(
+        self.layer_num, self.U_list, self.num_experts, self.gating
+    ),
+)
+def _mixture(self: Any, inputs: Tensor) -> Any:
+    return _layers.squeezed_mixture(inputs, self.V_list, self.C_list, self.U_list, self.bias, self.gating)
+
+
+@peer.swap(f"{_LAYERS}.bilinear_interaction.BilinearInteraction", "79be6ff5884c")
+def _bilinear(self: Any, feature_emb: Tensor) -> Any:
+    return _layers.bilinear(feature_emb, self.bilinear_W, self.bilinear_type == "field_interaction")
+
+
+@peer.swap(
+    f"{_LAYERS}.bilinear_interaction.BilinearInteractionV2",
+    "e80800d2ce84",
+    relies_on=("__init__",),
+    usual_pairs=_has_usual_pairs,
+)
+def _bilinear_v2(self: Any, feature_emb: Tensor) -> Any:
+    return _bilinear(self, feature_emb) if has_fields(feature_emb, _indexed_fields(self)) else NotImplemented
+
+
+@peer.swap(
+    "fuxictr.pytorch.layers.attentions.target_attention.DIN_Attention",
+    "9b6ee3fad1ef",
+    relies_on=(f"{_MLP}.forward",),
+    obstacle=lambda self: _attention.scorer_obstacle(self.attention_layer, _MLP),
+)
+def _target_attention(
+    self: Any, target_item: Tensor, history_sequence: Tensor, mask: Tensor | None = None
+) -> Any:
+    """As in the peer, Dice counts the padding, and under softmax an empty history gives the padding's mean."""
+    if not _attention.is_target_and_history(target_item, history_sequence):
+        return NotImplemented
+    weights = _attention.history_scores(target_item, history_sequence, list(self.attention_layer.mlp))
+    if mask is not None:
+        kept = mask.float()
+        weights = weights * kept - 1e9 * (1 - kept) if self.use_softmax else weights * kept
+    if self.use_softmax:
+        weights = weights.softmax(1)
+    return (weights.unsqueeze(2) * history_sequence).sum(1)

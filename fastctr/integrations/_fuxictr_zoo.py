@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .. import ops
-from . import _layers, _tiny
+from . import _attention, _layers, _tiny
 from ._fuxictr import INNER_PRODUCT
 from ._swap import (
     Peer,
@@ -20,6 +20,8 @@ from ._swap import (
     is_upper_triangle,
     lists_all_pairs,
 )
+
+_DOT_PRODUCT = "fuxictr.pytorch.layers.attentions.dot_product_attention.ScaledDotProductAttention"
 
 peer = Peer("the model zoo of FuxiCTR 2.3.10", left={})
 
@@ -124,7 +126,7 @@ def _attention_obstacle(self: Any) -> str | None:
     usual_pairs=lambda self: lists_all_pairs(self.product_layer.triu_index, self.feature_map.num_fields),
     covers="product_layer",
 )
-def _attention(self: Any, inputs: Any) -> Any:
+def _pair_attention(self: Any, inputs: Any) -> Any:
     features = self.get_inputs(inputs)
     x = self.embedding_layer(features)
     if self.use_attention:
@@ -135,3 +137,22 @@ def _attention(self: Any, inputs: Any) -> Any:
     else:
         pairs = _layers.factorization_machine(x, summed=True)
     return {"y_pred": self.output_activation(self.lr_layer(features) + pairs)}
+
+
+@peer.swap(
+    "MultiHeadSelfAttention",
+    "20c2c3e57cff",
+    relies_on=(f"{_DOT_PRODUCT}.forward",),
+    obstacle=lambda self: (
+        altered_unbiased((self.W_q, self.W_k, self.W_v)) or altered((self.dot_attention,), _DOT_PRODUCT)
+    ),
+)
+def _self_attention(self: Any, X: Tensor) -> Any:
+    """AutoInt's. Its `scale` divides, and by default there is none."""
+    if not has_rank(X, 3) or _attention.dropout_acts(self.dot_attention.dropout):
+        return NotImplemented
+    qkv = _attention.packed_heads(X, (self.W_q.weight, self.W_k.weight, self.W_v.weight), self.num_heads)
+    result = ops.field_attention(qkv, 1 / (self.scale or 1))
+    if self.use_residual:
+        result = (result + (X if self.W_res is None else self.W_res(X))).to(result.dtype)
+    return (result if self.layer_norm is None else self.layer_norm(result)).relu()

@@ -1,16 +1,16 @@
 """Our ops in the layouts that several peers share. No large weight is copied where a view will do."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from .. import ops
 from ..ops._dispatch import autocast_dtype
-from ._swap import altered_convolutions, altered_unbiased, has_rank
+from ._swap import altered, altered_convolutions, altered_unbiased, has_rank
 
 
 def uncast(op: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Tensor:
@@ -62,6 +62,77 @@ def _kernel_product_as_stored(x: Tensor, kernel: Tensor) -> Tensor:
         fields.index_select(0, i) for i in torch.triu_indices(len(fields), len(fields), 1, device=x.device)
     )
     return (torch.bmm(second, kernel.transpose(0, 1)) * first).sum(2).t().contiguous()
+
+
+def bilinear(x: Tensor, weight: Tensor, by_pair: bool) -> Any:
+    """FiBiNET's products, by matrices that are [in,out]: one for all, or a stack for the fields or the pairs.
+
+    Peers multiply by x last, so under autocast the result keeps its dtype.
+    """
+    if not has_rank(x, 3) or (fields := x.shape[1]) < 2:
+        return NotImplemented
+    if weight.dim() == 3:
+        count = fields * (fields - 1) // 2 if by_pair else fields - 1
+        if len(weight) < count or (by_pair and len(weight) > count):
+            return NotImplemented
+        weight = weight[:count]
+    products = ops.pairwise_product(x, weight)
+    return products.to(torch.promote_types(products.dtype, x.dtype))
+
+
+def linear_bilinear(x: Tensor, layers: Any, by_pair: bool) -> Any:
+    """The same from a Linear, or from a list of them. The last field's is never used, and gets no gradient."""
+    if not has_rank(x, 3) or x.shape[1] < 2:
+        return NotImplemented
+    if not isinstance(layers, nn.ModuleList):
+        return bilinear(x, layers.weight.t(), by_pair)
+    used = list(layers) if by_pair else list(layers)[: x.shape[1] - 1]
+    return bilinear(x, torch.stack([layer.weight for layer in used]).mT, by_pair)
+
+
+def linear_bilinear_obstacle(layers: Any) -> str | None:
+    return altered_unbiased(layers if isinstance(layers, nn.ModuleList) else (layers,))
+
+
+def mixture_cross(
+    x: Tensor,
+    steps: Iterable[tuple[Tensor, Tensor, Tensor, Tensor]],
+    gates: Any,
+    activation: Callable[[Tensor], Tensor] = torch.tanh,
+) -> Tensor:
+    """DCN V2's mixture of M experts as two large products a step, with no result for each expert.
+
+    A step has V [M,r,N], C [M,r,r], U [M,N,r] and the bias [N,1]. `gates` is a Linear for each expert, or None.
+    Their shares add up to 1, so the bias comes out of the sum.
+    """
+    first = x
+    if gates is not None:
+        gate_weight = torch.cat([gate.weight for gate in gates])
+        gate_bias = None if gates[0].bias is None else torch.cat([gate.bias for gate in gates])
+    for down, core, up, bias in steps:
+        h = activation(functional.linear(x, down.flatten(0, 1))).unflatten(1, core.shape[:2])
+        h = activation(torch.einsum("ben,emn->bem", h, core))
+        if gates is not None:
+            h = h * functional.linear(x, gate_weight, gate_bias).softmax(1).unsqueeze(2)
+        x = torch.addcmul(x, first, torch.addmm(bias.squeeze(1), h.flatten(1), up.mT.flatten(0, 1)))
+    return x
+
+
+def mixture_obstacle(depth: int, layers: Any, experts: int, gates: Any) -> str | None:
+    if reason := depth_obstacle(depth, layers) or altered(gates or (), nn.Linear):
+        return reason
+    if len(layers[0]) != experts or (experts if gates is None else len(gates)) != experts:
+        return f"it runs {experts} of its {len(layers[0])} experts"
+    if len({gate.bias is None for gate in gates or ()}) > 1:
+        return "only some of its gates have a bias"
+    return None
+
+
+def squeezed_mixture(x: Tensor, downs: Any, cores: Any, ups: Any, biases: Any, gates: Any) -> Any:
+    """That of deepctr-torch, FuxiCTR and torch-rechub: V is [M,N,r], and a batch of one loses its axis."""
+    if not has_rank(x, 2):
+        return NotImplemented
+    return mixture_cross(x, zip((v.mT for v in downs), cores, ups, biases, strict=True), gates).squeeze()
 
 
 def dropout_mask(x: Tensor, rate: float) -> Tensor | None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from . import _layers, _tiny
+from . import _attention, _layers, _tiny
 from ._swap import (
     MATRIX_CROSS,
     PAIR_VECTORS,
@@ -20,13 +20,13 @@ from ._swap import (
 
 _MODELS = "recbole.model.context_aware_recommender"
 _SCORER = "recbole.model.layers.AttLayer"
+_MLP = "recbole.model.layers.MLPLayers"
 _FIELD_AWARE = f"{_MODELS}.ffm.FieldAwareFactorizationMachine"
 _ACTIVATIONS = {"relu": "relu", "identity": None, "none": None}
 
 peer = Peer(
     "RecBole 1.2.1",
     left={
-        f"{_MODELS}.dcnv2.DCNV2": MATRIX_CROSS,
         f"{_MODELS}.kd_dagfm.CrossNet": MATRIX_CROSS,
         _FIELD_AWARE: PAIR_VECTORS,
     },
@@ -86,7 +86,7 @@ def _cin_layer(self: Any, feature: Tensor, base: Tensor) -> Any:
     relies_on=("build_cross", f"{_SCORER}.forward"),
     obstacle=lambda self: altered((self.attlayer,), _SCORER) or altered_unbiased((self.attlayer.w,)),
 )
-def _attention(self: Any, infeature: Tensor) -> Any:
+def _pair_attention(self: Any, infeature: Tensor) -> Any:
     if not has_fields(infeature, self.num_feature_field):
         return NotImplemented
     scorer = self.attlayer
@@ -158,9 +158,70 @@ def _graph_network(self: Any, in_feature: Tensor) -> Any:
     if not has_fields(in_feature, self.num_feature_field):
         return NotImplemented
     x = self.dropout_layer(self.att_embedding(in_feature))
-    state = nodes = (self.self_attn(x, x, x)[0] + self.v_res_embedding(in_feature)).relu().contiguous()
+    state = nodes = (
+        (_attention.multihead(self.self_attn, x) + self.v_res_embedding(in_feature)).relu().contiguous()
+    )
     self.graph = _layers.attention_graph(self, nodes)  # users read it
     for step in range(self.n_layers - 1):
         messages = self.gnn[step](self.graph, state)
         state = self.gru_cell(messages.flatten(0, 1), state.flatten(0, 1)).view_as(nodes) + nodes
     return (self.mlp1(state).squeeze(2) * self.mlp2(state.flatten(1))).sum(1, keepdim=True)
+
+
+@peer.swap(f"{_MODELS}.autoint.AutoInt", "f375984c1620", method="autoint_layer")
+def _self_attention(self: Any, infeature: Tensor) -> Any:
+    if not has_fields(infeature, self.num_feature_field):
+        return NotImplemented
+    residual = self.v_res_embedding(infeature) if self.has_residual else None
+    attended = _attention.stacked_multiheads(self.self_attns, self.att_embedding(infeature), residual)
+    return self.attn_fc(attended) + self.deep_predict_layer(self.mlp_layers(infeature.flatten(1)))
+
+
+def _mixture_obstacle(self: Any) -> str | None:
+    if not self.mixed:
+        return MATRIX_CROSS
+    return (
+        _layers.mixture_obstacle(self.cross_layer_num, self.cross_layer_u, self.expert_num, self.gating)
+        or altered((self.tanh,), nn.Tanh)
+        or altered((self.softmax,), nn.Softmax)
+    )
+
+
+@peer.swap(f"{_MODELS}.dcnv2.DCNV2", "0d5b48f4de53", method="cross_network_mix", obstacle=_mixture_obstacle)
+def _mixture(self: Any, x_0: Tensor) -> Any:
+    if not has_rank(x_0, 2):
+        return NotImplemented
+    downs = [v.mT for v in self.cross_layer_v]
+    steps = zip(downs, self.cross_layer_c, self.cross_layer_u, self.bias, strict=True)
+    return _layers.mixture_cross(x_0, steps, self.gating)
+
+
+def _scorer_obstacle(self: Any) -> str | None:
+    block = self.att_mlp_layers
+    if reason := altered((block,), _MLP) or altered((block.mlp_layers,), nn.Sequential):
+        return reason
+    if len(block.mlp_layers) < 2:
+        return "its attention has no hidden layer"
+    return altered((block.mlp_layers[1],), nn.Linear)
+
+
+@peer.swap(
+    "recbole.model.layers.SequenceAttLayer",
+    "92231b14c2af",
+    relies_on=(f"{_MLP}.forward",),
+    obstacle=_scorer_obstacle,
+)
+def _target_attention(self: Any, queries: Tensor, keys: Tensor, keys_length: Tensor) -> Any:
+    """As in the peer, scores are divided by the root of E, and under softmax an empty history gives NaN."""
+    dropout, first, *rest = self.att_mlp_layers.mlp_layers
+    if not _attention.is_target_and_history(queries, keys) or _attention.dropout_acts(dropout):
+        return NotImplemented
+    x = ops.target_projection(queries, keys, first.weight, first.bias)
+    for layer in rest:
+        x = layer(x)
+    padding = (self.mask_mat >= keys_length.unsqueeze(1)).unsqueeze(1)
+    weights = (
+        self.dense(x).mT.masked_fill(padding, -torch.inf if self.softmax_stag else 0) / keys.shape[2] ** 0.5
+    )
+    weights = weights.softmax(2) if self.softmax_stag else weights
+    return weights if self.return_seq_weight else weights @ keys

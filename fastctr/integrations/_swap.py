@@ -1,7 +1,7 @@
 """What a peer's file declares: the methods that we replace, and the layers that we know and leave."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +12,7 @@ from ._tiny import Rule
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MATRIX_CROSS = "it is matrix products, which have no fused op"
-PAIR_VECTORS = "its result is a vector for each pair, and our ops only give their sums"
+PAIR_VECTORS = "it gives a field-aware vector for each pair, and our op gives only their sums"
 CROSS_STEP = "it is one step of a cross network, and the fused op is the whole stack"
 
 
@@ -35,7 +35,8 @@ class Swap:
             since hooks and children can change, so it must be quick, and `torch.compile` must trace it.
         usual_pairs: whether the masks or indices of pairs, which the replacement ignores, are unchanged.
             This reads tensors, so it is asked only once.
-        covers: a child that the replacement bypasses, and that would otherwise be reported as left
+        covers: a child that the replacement bypasses, and that is neither swapped nor reported as left
+        members: further attributes of the swapped class
         tiny: the inputs on which the peer's method is no slower, and so still runs
     """
 
@@ -48,6 +49,7 @@ class Swap:
     obstacle: Callable[[Any], str | None] = _no_obstacle
     usual_pairs: Callable[[Any], bool] | None = None
     covers: str | None = None
+    members: Mapping[str, Any] = field(default_factory=dict)
     tiny: Rule | None = None
 
 

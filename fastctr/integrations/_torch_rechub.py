@@ -4,17 +4,16 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _layers, _tiny
-from ._swap import CROSS_STEP, MATRIX_CROSS, PAIR_VECTORS, Peer, has_rank
+from .. import ops
+from . import _attention, _layers, _tiny
+from ._swap import CROSS_STEP, MATRIX_CROSS, PAIR_VECTORS, Peer, altered_unbiased, has_rank
 
 _LAYERS = "torch_rechub.basic.layers"
 
 peer = Peer(
     "torch-rechub 0.9.0",
     left={
-        f"{_LAYERS}.BiLinearInteractionLayer": PAIR_VECTORS,
         f"{_LAYERS}.CrossLayer": CROSS_STEP,
-        f"{_LAYERS}.CrossNetMix": MATRIX_CROSS,
         f"{_LAYERS}.CrossNetV2": MATRIX_CROSS,
     },
 )
@@ -37,3 +36,50 @@ def _field_aware(self: Any, x: Tensor) -> Any:
     if not has_rank(x, 4) or x.shape[1:3] != (self.num_fields, self.num_fields):
         return NotImplemented
     return _layers.field_aware(x).unsqueeze(2)
+
+
+@peer.swap(
+    f"{_LAYERS}.CrossNetMix",
+    "deb3c49ada35",
+    obstacle=lambda self: _layers.mixture_obstacle(
+        self.num_layers, self.u_list, self.num_experts, self.gating
+    ),
+)
+def _mixture(self: Any, x: Tensor) -> Any:
+    return _layers.squeezed_mixture(x, self.v_list, self.c_list, self.u_list, self.bias, self.gating)
+
+
+@peer.swap(
+    f"{_LAYERS}.BiLinearInteractionLayer",
+    "906468fff3ec",
+    obstacle=lambda self: _layers.linear_bilinear_obstacle(self.bilinear_layer),
+)
+def _bilinear(self: Any, x: Tensor) -> Any:
+    return _layers.linear_bilinear(x, self.bilinear_layer, self.bilinear_type == "field_interaction")
+
+
+@peer.swap(
+    f"{_LAYERS}.InteractingLayer",
+    "245b64ea0fc3",
+    obstacle=lambda self: altered_unbiased((self.W_Q, self.W_K, self.W_V)),
+)
+def _self_attention(self: Any, x: Tensor) -> Any:
+    if not has_rank(x, 3) or _attention.dropout_acts(self.dropout):
+        return NotImplemented
+    qkv = _attention.packed_heads(x, (self.W_Q.weight, self.W_K.weight, self.W_V.weight), self.num_heads)
+    result = ops.field_attention(qkv, self.scale)
+    return (result + self.W_Res(x) if self.residual and self.W_Res is not None else result).relu()
+
+
+@peer.swap(
+    "torch_rechub.models.ranking.din.ActivationUnit",
+    "67ef4f12968a",
+    relies_on=(f"{_LAYERS}.MLP.forward",),
+    obstacle=lambda self: _attention.scorer_obstacle(self.attention, f"{_LAYERS}.MLP"),
+)
+def _target_attention(self: Any, history: Tensor, target: Tensor) -> Any:
+    """As in the peer, there is no mask."""
+    if not _attention.is_target_and_history(target, history):
+        return NotImplemented
+    weights = _attention.history_scores(target, history, list(self.attention.mlp))
+    return ((weights.softmax(1) if self.use_softmax else weights).unsqueeze(2) * history).sum(1)

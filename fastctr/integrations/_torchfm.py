@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .. import ops
-from . import _layers, _tiny
+from . import _attention, _layers, _tiny
 from ._swap import PAIR_VECTORS, Peer, altered, altered_biased, has_rank
 
 _FIELD_AWARE = "torchfm.layer.FieldAwareFactorizationMachine"
@@ -43,7 +43,7 @@ def _attention_obstacle(self: Any) -> str | None:
 
 
 @peer.swap("torchfm.layer.AttentionalFactorizationMachine", "fff9062b3c71", obstacle=_attention_obstacle)
-def _attention(self: Any, x: Tensor) -> Any:
+def _pair_attention(self: Any, x: Tensor) -> Any:
     """As in the peer, both dropouts stay on in eval mode."""
     if not has_rank(x, 3):
         return NotImplemented
@@ -78,3 +78,14 @@ def _field_aware_model(self: Any, x: Tensor) -> Any:
     ids = x + torch.as_tensor(self.ffm.offsets, device=x.device)
     pairs = _layers.lookup_pairs([table.weight for table in self.ffm.embeddings], ids)
     return (self.linear(x).squeeze(1) + pairs.sum(1)).sigmoid()
+
+
+@peer.swap("torchfm.model.afi.AutomaticFeatureInteractionModel", "a21dca6e63c5")
+def _self_attention_model(self: Any, x: Tensor) -> Any:
+    """AutoInt's layers are torch's own, so the model that calls them is swapped."""
+    if not isinstance(x, Tensor) or x.dim() != 2:
+        return NotImplemented
+    e = self.embedding(x)
+    residual = self.V_res_embedding(e) if self.has_residual else None
+    attended = _attention.stacked_multiheads(self.self_attns, self.atten_embedding(e), residual)
+    return (self.linear(x) + self.attn_fc(attended) + self.mlp(e.flatten(1))).squeeze(1).sigmoid()

@@ -14,7 +14,6 @@ peer = Peer(
     left={
         f"{_CROSS}.CrossNet": MATRIX_CROSS,
         f"{_CROSS}.LowRankCrossNet": MATRIX_CROSS,
-        f"{_CROSS}.LowRankMixtureCrossNet": MATRIX_CROSS,
         "torchrec.models.dlrm.InteractionProjectionArch": MATRIX_CROSS,
         "torchrec.modules.deepfm.FactorizationMachine": "each scalar is a field, which our op runs no faster",
     },
@@ -47,3 +46,18 @@ def _cross(self: Any, input: Tensor) -> Any:
         return NotImplemented
     weights, biases = torch.stack(list(self.kernels)), torch.stack(list(self.bias))
     return _layers.uncast(ops.cross, input, weights.squeeze(2), biases.squeeze(2))
+
+
+def _mixture_obstacle(self: Any) -> str | None:
+    """Another activation might not act on each number alone."""
+    if self._activation not in (torch.relu, torch.tanh, torch.sigmoid):
+        return "its activation is not torch.relu, torch.tanh or torch.sigmoid"
+    return _layers.mixture_obstacle(self._num_layers, self.U_kernels, self._num_experts, self.gates)
+
+
+@peer.swap(f"{_CROSS}.LowRankMixtureCrossNet", "7d815f9daf12", obstacle=_mixture_obstacle)
+def _mixture(self: Any, input: Tensor) -> Any:
+    if not has_rank(input, 2):
+        return NotImplemented
+    steps = zip(self.V_kernels, self.C_kernels, self.U_kernels, self.bias, strict=True)
+    return _layers.mixture_cross(input, steps, self.gates, self._activation)

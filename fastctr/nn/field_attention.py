@@ -27,9 +27,13 @@ class FieldAttention(nn.Module):
         self.num_heads, self.head_dim, self.scale = int(num_heads), int(head_dim), scale
         self.width = self.num_heads * self.head_dim
         self.qkv = nn.Linear(embed_dim, 3 * self.width, bias, device=device, dtype=dtype)
-        self.reset_parameters()
+        self._start_as_xavier()
 
     def reset_parameters(self) -> None:
+        self.qkv.reset_parameters()  # so that a seed gives what it gives a new layer
+        self._start_as_xavier()
+
+    def _start_as_xavier(self) -> None:
         xavier_(self.qkv.weight)
         if self.qkv.bias is not None:
             nn.init.zeros_(self.qkv.bias)

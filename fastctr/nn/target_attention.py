@@ -47,9 +47,15 @@ class TargetAttention(nn.Module):
         self.dice = nn.ModuleList(_Dice(size, device, dtype) for size in self.hidden if activation == "dice")
         # A softmax would cancel the bias.
         self.head = nn.Linear(self.hidden[-1], 1, not softmax, device=device, dtype=dtype)
-        self.reset_parameters()
+        self._start()
 
     def reset_parameters(self) -> None:
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                layer.reset_parameters()  # so that a seed gives what it gives a new layer
+        self._start()
+
+    def _start(self) -> None:
         for module in self.modules():
             if isinstance(module, _Dice):
                 module.reset_parameters()

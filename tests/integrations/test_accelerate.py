@@ -40,7 +40,7 @@ def test_the_log_names_what_was_swapped_and_what_was_left(caplog):
         "swapped a (FieldAwareFactorizationMachineModel): forward, as in torchfm 0.7.0",
         "swapped b (CrossNet): forward, as in FuxiCTR 2.3.10",
         "left c.ffm (FieldAwareFactorizationMachine): "
-        "its result is a vector for each pair, and our ops only give their sums",
+        "it gives a field-aware vector for each pair, and our op gives only their sums",
         "restored a (FieldAwareFactorizationMachineModel)",
         "restored b (CrossNet)",
     ]
@@ -55,8 +55,8 @@ def test_a_second_call_says_nothing(caplog):
 
 
 def test_nothing_to_swap_warns():
-    assert left_alone(nn.Linear(2, 2), "in Linear$")
-    assert left_alone(fastctr.models.AFM([3, 4]), "in AFM$")  # FuxiCTR's zoo has a model of this name
+    assert left_alone(nn.Linear(2, 2), r"in Linear\. .*From PyTorch code to an op")
+    assert left_alone(fastctr.models.AFM([3, 4]), r"in AFM\. ")  # FuxiCTR's zoo has a model of this name
     assert left_alone(peer_models.deepctr("DCN", SMALL, cross_parameterization="matrix").model, "matrix")
     assert left_alone(load("torchfm.layer").CrossNetwork(4, 0), "no layers")
 

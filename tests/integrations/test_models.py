@@ -116,6 +116,10 @@ def test_a_second_call_a_copy_and_restore(name, tiny_inputs):
         "torchfm xDeepFM, split",
         "FuxiCTR CrossNet",
         "deepctr-torch xDeepFM",
+        "deepctr-torch scaled attention",
+        "FuxiCTR bilinear V2",
+        "FuxiCTR DIN",
+        "TorchRec mixture",
     ],
 )
 def test_compiles_into_one_graph(name, tiny_inputs):
@@ -142,6 +146,8 @@ def test_every_declared_layer_exists_and_every_swap_has_an_example(peer):
     ("name", "read"),
     [
         ("deepctr-torch AFM", lambda model: model.fm.normalized_att_score),
+        ("deepctr-torch AutoInt", lambda model: model.int_layers[1].normalized_att_scores),
+        ("deepctr-torch scaled attention", lambda layer: layer.normalized_att_scores),
         ("RecBole FiGNN", lambda model: model.graph),
     ],
 )
@@ -150,6 +156,27 @@ def test_attention_weights_are_left_where_users_read_them(name, read):
     output(plain)
     output(fast)
     assert_close(read(fast.model), read(plain.model))
+
+
+def test_dropout_on_attention_weights_runs_the_peers_code_in_training_only():
+    plain, fast = twins("torch-rechub attention")
+    plain.model.dropout, fast.model.dropout = torch.nn.Dropout(0.5), torch.nn.Dropout(0.5)
+    assert_close(output(fast), output(plain), rtol=0, atol=0)
+    fast.model.eval()
+    assert runs_ours(fast)
+
+
+@pytest.mark.parametrize("name", ["FuxiCTR DIN", "FuxiCTR DIN, softmax", "deepctr-torch DIN, softmax"])
+def test_an_empty_history_gives_what_the_peer_gives(name):
+    plain, fast = twins(name)
+    plain.inputs[2][0] = fast.inputs[2][0] = 0
+    assert_same(plain, fast)
+
+
+@pytest.mark.parametrize("name", ["FuxiCTR bilinear", "FuxiCTR bilinear, each", "FuxiCTR bilinear V2"])
+def test_a_bilinear_layer_given_other_fields_does_what_the_peer_does(name):
+    x = torch.randn(2, SMALL.fields + 1 if "V2" in name else SMALL.fields - 1, SMALL.dim)
+    assert_close(*[example.model(x) for example in twins(name)])
 
 
 def test_recbole_field_weights_get_their_gradient():

@@ -155,6 +155,17 @@ SPECS = [
             ({"kernel": "identity"}, {}),
         ]
     ),
+    Spec(
+        partial(nn.TargetAttention, 4, [6], "relu"),
+        [(3, 4), X, torch.arange(5) < torch.tensor([[5], [2], [0]])],
+        lambda layer, query, keys, mask: (
+            layer.head(reference.target_projection(query, keys, layer.weight, layer.bias).relu())
+            * keys
+            * mask[..., None]
+        ).sum(1),
+        "embed_dim=4, hidden=(6,), activation='relu', softmax=False",
+        {"weight": (6, 16), "bias": (6,), "head.weight": (1, 6), "head.bias": (1,)},
+    ),
 ]
 each_layer = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.build.func.__name__)
 

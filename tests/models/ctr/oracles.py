@@ -15,11 +15,17 @@ class Oracle:
         self.names, self.sizes = [f.name for f in fields], [f.size for f in fields]
         entries = iter(zip(ids, values, strict=True))
         self.entries = [[next(entries) for _ in range(f.slots)] for f in fields]  # (id, value) by field
-        self.count = len(fields)
+        self.count, self.candidates = len(fields), [f.sequence_of for f in fields]
         self.pairs = list(combinations(range(self.count), 2))
 
-    def lookup(self, table, i):
-        return plus(*(scale(value, table[sum(self.sizes[:i]) + id_]) for id_, value in self.entries[i]))
+    def start(self, i, shared=True):
+        """Field i's first row. A sequence has its candidate's in a `shared` table."""
+        if shared and self.candidates[i]:
+            i = self.names.index(self.candidates[i])
+        return sum(self.sizes[n] for n in range(i) if not (shared and self.candidates[n]))
+
+    def lookup(self, table, i, shared=True):
+        return plus(*(scale(value, table[self.start(i, shared) + id_]) for id_, value in self.entries[i]))
 
     def towards(self, key, i, j):
         """e_ij, from a table whose rows are [F,D] or [F*D]."""
@@ -38,7 +44,9 @@ class Oracle:
     @property
     def lin(self):
         weights = self.state["linear.table.weight"]
-        return self.state["linear.bias"][0] + sum(self.lookup(weights, i)[0] for i in range(self.count))
+        return self.state["linear.bias"][0] + sum(
+            self.lookup(weights, i, False)[0] for i in range(self.count)
+        )
 
     @property
     def products(self):
@@ -356,3 +364,41 @@ class Oracle:
             m, n = len(w), len(w[0])
             z += dot(first[h * m : (h + 1) * m], matvec(w, second[h * n : (h + 1) * n]))
         return z
+
+    def attention_score(self, name, query, key):
+        x = query + key + plus(query, scale(-1, key)) + times(query, key)
+        for n in range(len(self.options["attention_hidden"])):
+            x = self.affine(f"{name}.layers.{n - 1}" if n else name, x)
+            if self.options.get("attention_activation") == "sigmoid":
+                x = [sigmoid(v) for v in x]
+                continue
+            mean, var, alpha = (
+                self.state[f"{name}.dice.{n}.{k}"] for k in ("running_mean", "running_var", "alpha")
+            )
+            p = [sigmoid((v - m) / math.sqrt(s + 1e-8)) for v, m, s in zip(x, mean, var, strict=True)]
+            x = times(x, [kept + a * (1 - kept) for kept, a in zip(p, alpha, strict=True)])
+        return self.head(x, f"{name}.head")
+
+    def DIN(self):
+        e, table, interests = self.e, self.state["embedding.weight"], []
+        for n, i in enumerate(i for i in range(self.count) if self.candidates[i]):
+            query = e[self.names.index(self.candidates[i])]
+            keys = [table[self.start(i) + id_] for id_, value in self.entries[i] if value]
+            scores = [self.attention_score(f"attention.{n}", query, key) for key in keys]
+            weights = softmax(scores) if keys and self.options.get("attention_softmax") else scores
+            interests += mix(weights, keys) if keys else scale(0, query)
+        others = [e[i] for i in range(self.count) if not self.candidates[i]]
+        return self.head(self.mlp(flat(others) + interests + self.dense))
+
+    def MMoE(self):
+        count, gates = self.options["num_experts"], self.affine("gates", self.x)
+        experts, logits = [self.mlp(self.x, name=f"experts.{n}") for n in range(count)], []
+        for t in range(self.options["num_labels"]):
+            mixed = mix(softmax(gates[t * count : (t + 1) * count]), experts)
+            logits.append(self.head(self.mlp(mixed, name=f"towers.{t}", sizes="tower_hidden"), f"heads.{t}"))
+        return tuple(logits)
+
+    def ESMM(self):
+        click, given_click = (self.head(self.mlp(self.x, name=f"towers.{t}"), f"heads.{t}") for t in (0, 1))
+        both = sigmoid(click) * sigmoid(given_click)
+        return click, math.log(both / (1 - both))

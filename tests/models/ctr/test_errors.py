@@ -10,7 +10,7 @@ import torch
 import fastctr
 from fastctr import Field, models
 
-from .variants import BY_NAME, COLUMNS, FIELDS, every_model
+from .variants import BY_NAME, FIELDS, every_model
 
 
 def raises(kind, text):
@@ -21,7 +21,7 @@ def raises(kind, text):
 @pytest.mark.parametrize("mode", [nullcontext, fastctr.use_reference])
 def test_an_id_out_of_range_names_its_field(variant, mode):
     model, (ids, values, dense) = variant.build(), variant.inputs(3, torch.float32)
-    for column, field in enumerate(COLUMNS):
+    for column, field in enumerate(f for f in model.fields for _ in range(f.slots)):
         for bad in (-1, field.size, 2**63 - 1):
             wrong = ids.clone()
             wrong[2, column] = bad

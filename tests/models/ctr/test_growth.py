@@ -31,7 +31,7 @@ def test_known_ids_keep_their_scores_and_new_ones_score_as_unknown(variant):
     model.load_state_dict(state, strict=False)
     _, values, dense = variant.inputs(200)
     ids = torch.cat([torch.randint(field.size, (200, field.slots)) for field in GROWN], dim=1)
-    assert torch.equal(model(ids, values, dense), earlier(as_known(ids, FIELDS), values, dense))
+    assert torch.equal(model(ids, values, dense), earlier(as_known(ids, earlier.fields), values, dense))
 
 
 def crosses(sizes, buckets, members=((0, 1),)):

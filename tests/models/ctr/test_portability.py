@@ -129,11 +129,11 @@ def test_per_sample_gradients_with_torch_func(variant):
     model, inputs = variant.scrambled(sparse=True), given(variant.inputs(3))
 
     def logit(parameters, sample):
-        return torch.func.functional_call(model, parameters, tuple(t[None] for t in sample))[0]
+        return torch.func.functional_call(model, parameters, tuple(t[None] for t in sample)).sum()
 
     per_sample = torch.func.vmap(torch.func.grad(logit), in_dims=(None, 0))
     found = per_sample(dict(model.named_parameters()), inputs)
-    expected = torch.autograd.grad(model(*inputs)[1], list(model.parameters()))
+    expected = torch.autograd.grad(model(*inputs)[1].sum(), list(model.parameters()))
     torch.testing.assert_close([g[1] for g in found.values()], [g.to_dense() for g in expected])
     with pytest.raises(IndexError, match=BAD_ITEM):
         per_sample(dict(model.named_parameters()), spoil(inputs))

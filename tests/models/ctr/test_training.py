@@ -7,7 +7,7 @@ from torch.nn import functional
 from fastctr import Field, models
 from tests.support.probes import peak_bytes
 
-from .variants import BY_NAME, FIELDS, every_model, every_variant, logits_and_gradients, over
+from .variants import BY_NAME, FIELDS, every_model, every_variant, logits_and_gradients, over, weighted_sum
 
 WITH_EVERY_TABLE = ["DeepFM", "FFM", "WideDeep", "ONN-both", "ONN-subnetwork"]
 
@@ -47,6 +47,7 @@ def fit_parity(variant):
     grid = torch.cartesian_prod(torch.arange(4), torch.arange(4), torch.arange(6))
     ids = torch.stack([grid[:, 0], grid[:, 1], grid[:, 1], grid[:, 1], 0 * grid[:, 0], grid[:, 2]], dim=1)
     labels = ((ids[:, 0] + ids[:, 5]) % 2).float()
+    labels = labels[:, None].expand(-1, *variant.labels) if variant.labels else labels
     options = {"num_dense": 0, "dropout": 0.0} if "hidden" in variant.options else {}
     if (
         variant.model in ("DeepFM", "NFM", "DCN", "DCNv2", "XDeepFM", "ONN", "FiBiNET")
@@ -79,7 +80,7 @@ def test_the_smallest_batches_train(variant, batch):
     model = variant.build()
     statistics = {key: buffer.clone() for key, buffer in model.named_buffers()}
     logits, gradients = logits_and_gradients(model, variant.inputs(batch, torch.float32))
-    assert logits.shape == (batch,)
+    assert logits.shape == (batch, *variant.labels)
     assert all(t.isfinite().all() for t in (logits, *gradients))
     torch.testing.assert_close(dict(model.named_buffers()), statistics, rtol=0, atol=0)
 
@@ -144,26 +145,26 @@ def test_distributed_data_parallel_takes_every_variant(process_group, sparse):
         wrapped = torch.nn.parallel.DistributedDataParallel(model)
         for _ in range(2):  # an unused parameter would stop the second step
             model.zero_grad()
-            (wrapped(*inputs) * torch.linspace(-1, 2, 4)).sum().backward()
+            weighted_sum(wrapped(*inputs)).backward()
         torch.testing.assert_close([p.grad.to_dense() for p in model.parameters()], expected)
 
 
 @over([name for name in BY_NAME if name != "LR"])
 def test_init_std_sets_every_table_of_vectors(variant):
-    model = variant.build([Field("user", 2000), *FIELDS[1:]], init_std=1e-4)
+    model = variant.build([Field("user", 2000), *FIELDS[1:3], Field("item", 2000)], init_std=1e-4)
     for table in model.embedding_parameters():
         assert table.std().item() == pytest.approx(0 if table.shape[1] == 1 else 1e-4, rel=0.1)
 
 
 @every_variant
 def test_init_from_fm(variant):
-    fm, model = BY_NAME["FM"].scrambled(), variant.scrambled()
+    fm, model = BY_NAME["FM"].scrambled(fields=variant.fitted()), variant.scrambled()
     expected = {key: tensor.clone() for key, tensor in model.state_dict().items()}
     for key, tensor in expected.items():
         if key.startswith("linear."):
             tensor.copy_(fm.state_dict()[key])
         elif key.endswith(("embedding.weight", "inner.weight")):
-            tensor.view(16, -1, 3).copy_(fm.embedding.weight.detach()[:, None])
+            tensor.view(len(tensor), -1, 3).copy_(fm.embedding.weight.detach()[:, None])
     model.init_from_fm(fm)
     torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
 
@@ -191,6 +192,8 @@ def test_init_from_vectors_sets_one_field(variant, field):
 @every_model
 def test_the_smallest_lists_of_fields(variant, fields):
     options = {"num_dense": 0} if "num_dense" in variant.options else {}
+    if variant.model == "DIN":
+        fields = [*fields, Field("item", 1), Field("history", 1, sequence_of="item")]
     if variant.model == "WideDeep":
         options["crosses"] = [(0, 1)][: len(fields) - 1]
     if len(fields) == 1 and variant.model in (
@@ -210,11 +213,12 @@ def test_the_smallest_lists_of_fields(variant, fields):
     model = variant.build(fields, **options)
     ids = torch.zeros(2, sum(field.slots for field in model.fields), dtype=torch.int32)
     logits, gradients = logits_and_gradients(model, [ids])
-    assert logits.shape == (2,)
+    assert logits.shape == (2, *variant.labels)
     assert all(t.isfinite().all() for t in (logits, *gradients))
 
 
 @every_model
 def test_the_defaults_start_near_even_odds(variant):
-    model = getattr(models, variant.model)([7] * 10).eval()
-    assert model(torch.randint(7, (8, 10))).abs().max() < 1
+    fields = [*[7] * 8, Field("item", 7), Field("history", 7, sequence_of="item")]
+    model = getattr(models, variant.model)(fields).eval()
+    assert model(torch.randint(7, (8, 10))).view(8, -1)[:, 0].abs().max() < 1

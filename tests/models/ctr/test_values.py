@@ -20,7 +20,7 @@ def oracles(variant, model, ids, values, dense, fields=FIELDS):
     values = torch.ones(ids.shape) if values is None else values
     dense = torch.ones(len(ids), 0) if dense is None else dense
     samples = zip(ids.tolist(), values.tolist(), dense.tolist(), strict=True)
-    return [Oracle(fields, variant.options, state, *sample) for sample in samples]
+    return [Oracle(variant.fitted(fields), variant.options, state, *sample) for sample in samples]
 
 
 def assert_equals(tensor, expected):
@@ -57,7 +57,8 @@ def test_fused_and_reference_agree(variant, device):
         fused = logits_and_gradients(model, inputs)
     activation = {"norm_relu_dropout", "norm_relu_dropout_backward"}  # tests/models/test_mlp.py says when
     lookup = {"field_lookup", "add_rows_"} if device.type == "cpu" else set()
-    assert called - activation == variant.ops | {f"{op}_backward" for op in variant.ops} | lookup
+    ops = variant.ops | ({"gru_cell"} if variant.name == "FiGNN" and device.type == "cpu" else set())
+    assert called - activation == ops | {f"{op}_backward" for op in ops} | lookup
     with kernels_called() as called, fastctr.use_reference():
         plain = logits_and_gradients(model, inputs)
     assert not called

@@ -13,13 +13,15 @@ from tests.support.probes import peak_bytes
 from .variants import BY_NAME, FIELDS, over
 
 REFUSED = [
-    name for name in BY_NAME if name.startswith(("FFM", "ONN")) or name in ("WideDeep", "FinalMLP-context")
+    name
+    for name in BY_NAME
+    if name.startswith(("FFM", "ONN", "DIN")) or name in ("WideDeep", "FinalMLP-context")
 ]
 ACCEPTED = [name for name in BY_NAME if name not in REFUSED]
 
 
 def without_tables(variant, fields=FIELDS):
-    return WithoutTables(getattr(models, variant.model), fields, **variant.options)
+    return WithoutTables(getattr(models, variant.model), variant.fitted(fields), **variant.options)
 
 
 def looked_up(model, ids, values):

@@ -21,8 +21,22 @@ class Variant:
     def model(self):
         return self.name.partition("-")[0]
 
+    @property
+    def labels(self):
+        """The axes of its logits after the batch."""
+        return {"MMoE": (3,), "ESMM": (2,)}.get(self.model, ())
+
+    def fitted(self, fields=FIELDS):
+        """DIN needs a sequence. It gets the genres as a history of items."""
+        if self.model != "DIN" or [getattr(field, "name", "") for field in fields] != [
+            f.name for f in FIELDS
+        ]:
+            return fields
+        user, genres, price, item = fields
+        return user, Field("genres", item.size, genres.slots, sequence_of="item"), price, item
+
     def build(self, fields=FIELDS, **options):
-        return getattr(models, self.model)(fields, **self.options | options)
+        return getattr(models, self.model)(self.fitted(fields), **self.options | options)
 
     def scrambled(self, dtype=torch.float64, **options):
         """In eval mode, with no weight or statistic left at a start that could hide a mistake."""
@@ -135,6 +149,17 @@ VARIANTS = [
         gate_hidden=(5,),
         **_UNNORMED | {"hidden": (8, 6)},
     ),
+    _variant("DIN", "target_projection", attention_hidden=(5, 4), **_NORMED),
+    _variant(
+        "DIN-softmax",
+        "target_projection",
+        attention_hidden=(5,),
+        attention_activation="sigmoid",
+        attention_softmax=True,
+        **_MLP,
+    ),
+    _variant("MMoE", num_labels=3, num_experts=2, tower_hidden=(5,), **_NORMED),
+    _variant("ESMM", **_NORMED),
 ]
 BY_NAME = {variant.name: variant for variant in VARIANTS}
 
@@ -151,5 +176,8 @@ def logits_and_gradients(model, inputs):
     """Under one seed, so that two runs draw the same dropout."""
     torch.manual_seed(1)
     logits = model(*inputs)
-    weights = torch.linspace(-1, 2, len(logits), device=logits.device)
-    return logits, torch.autograd.grad((logits * weights).sum(), list(model.parameters()))
+    return logits, torch.autograd.grad(weighted_sum(logits), list(model.parameters()))
+
+
+def weighted_sum(logits):
+    return (logits.flatten() * torch.linspace(-1, 2, logits.numel(), device=logits.device)).sum()
