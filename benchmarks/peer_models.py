@@ -69,6 +69,11 @@ def _heads(size):
     return 2 if size.dim % 2 == 0 else size.dim
 
 
+def mixture(module, depth_option, size):
+    layer = load(module).CrossNetMix(size.fields * size.dim, low_rank=size.rank, **{depth_option: size.depth})
+    return _layer(layer, _fields(size).flatten(1))
+
+
 def torchfm(name, size, **options):
     file, kind, settings = {
         "FM": ("fm", "FactorizationMachineModel", {}),
@@ -163,8 +168,6 @@ def fuxictr_layer(name, size, **options):
     layers, x = load("fuxictr.pytorch.layers"), _fields(size)
     if name == "CrossNet":
         return _layer(layers.CrossNet(size.fields * size.dim, size.depth), x.flatten(1))
-    if name == "CrossNetMix":
-        return _layer(layers.CrossNetMix(size.fields * size.dim, size.depth, size.rank), x.flatten(1))
     if name.startswith("Bilinear"):
         options["embedding_dim"] = size.dim
     if name == "CompressedInteractionNet":
@@ -319,6 +322,7 @@ EXAMPLES = {
     **_plain("deepctr-torch", deepctr, "DeepFM NFM IFM DCN DCNMix AFM xDeepFM AutoInt FiBiNET"),
     "deepctr-torch FiBiNET, each": partial(deepctr, "FiBiNET", bilinear_type="each"),
     "deepctr-torch FiBiNET, all": partial(deepctr, "FiBiNET", bilinear_type="all"),
+    "deepctr-torch CrossNetMix": partial(mixture, "deepctr_torch.layers", "layer_num"),
     "deepctr-torch scaled attention": deepctr_attention,
     "deepctr-torch pair vectors": deepctr_vectors,
     "deepctr-torch DIN": partial(deepctr_din, att_activation="dice"),
@@ -335,7 +339,7 @@ EXAMPLES = {
     "FuxiCTR inner_product": partial(fuxictr_layer, _INNER, output="inner_product"),
     "FuxiCTR CrossNet": partial(fuxictr_layer, "CrossNet"),
     "FuxiCTR elementwise_product": partial(fuxictr_layer, _INNER, output="elementwise_product"),
-    "FuxiCTR CrossNetMix": partial(fuxictr_layer, "CrossNetMix"),
+    "FuxiCTR CrossNetMix": partial(mixture, "fuxictr.pytorch.layers", "layer_num"),
     "FuxiCTR bilinear": partial(fuxictr_layer, "BilinearInteraction"),
     "FuxiCTR bilinear, each": partial(fuxictr_layer, "BilinearInteraction", bilinear_type="field_each"),
     "FuxiCTR bilinear V2": partial(fuxictr_layer, "BilinearInteractionV2"),
@@ -352,6 +356,7 @@ EXAMPLES = {
     "FuxiCTR FiGNN, one layer": partial(fuxictr_zoo, "FiGNN", reuse_graph_layer=True, use_gru=False),
     **_plain("torch-rechub", rechub, "DeepFM AFM DCN DCNv2 FiBiNet"),
     "torch-rechub FiBiNet, each": partial(rechub, "FiBiNet", bilinear_type="field_each"),
+    "torch-rechub CrossNetMix": partial(mixture, "torch_rechub.basic.layers", "num_layers"),
     "torch-rechub attention": rechub_attention,
     "torch-rechub DIN": rechub_din,
     "torch-rechub DIN, softmax": partial(rechub_din, use_softmax=True),

@@ -147,7 +147,7 @@ def _bilinear_v2(self: Any, feature_emb: Tensor) -> Any:
 def _target_attention(
     self: Any, target_item: Tensor, history_sequence: Tensor, mask: Tensor | None = None
 ) -> Any:
-    """As in the peer, Dice counts the padding, and under softmax an empty history gives the padding's mean."""
+    """As in the peer, Dice counts the padding, and under softmax an empty history gives its mean."""
     if not _attention.is_target_and_history(target_item, history_sequence):
         return NotImplemented
     weights = _attention.history_scores(target_item, history_sequence, list(self.attention_layer.mlp))

@@ -81,7 +81,7 @@ def bilinear(x: Tensor, weight: Tensor, by_pair: bool) -> Any:
 
 
 def linear_bilinear(x: Tensor, layers: Any, by_pair: bool) -> Any:
-    """The same from a Linear, or from a list of them. The last field's is never used, and gets no gradient."""
+    """The same from a Linear, or from a list of them. The last field's own gets no gradient."""
     if not has_rank(x, 3) or x.shape[1] < 2:
         return NotImplemented
     if not isinstance(layers, nn.ModuleList):
@@ -102,8 +102,8 @@ def mixture_cross(
 ) -> Tensor:
     """DCN V2's mixture of M experts as two large products a step, with no result for each expert.
 
-    A step has V [M,r,N], C [M,r,r], U [M,N,r] and the bias [N,1]. `gates` is a Linear for each expert, or None.
-    Their shares add up to 1, so the bias comes out of the sum.
+    A step has V [M,r,N], C [M,r,r], U [M,N,r] and the bias [N,1]. `gates` is a Linear for each expert, or
+    None. Their shares add up to 1, so the bias comes out of the sum.
     """
     first = x
     if gates is not None:

@@ -171,7 +171,13 @@ CHANGES = [
     ("FuxiCTR CIN", "cin_layer.layer_3", double_output),
     ("FuxiCTR CrossNet", "cross_net.0", double_output),
     ("FuxiCTR CrossNet", "cross_net.0.weight", double_output),
-    ("FuxiCTR AFM", "attention.3", double_output),
+    ("FuxiCTR DIN", "attention_layer", double_output),
+    ("FuxiCTR DIN", "attention_layer.mlp.0", double_output),
+    ("FuxiCTR CrossNetMix", "gating.1", double_output),
+    ("deepctr-torch DIN", "local_att.dnn.linears.0", double_output),
+    ("torch-rechub attention", "W_K", double_output),
+    ("torch-rechub FiBiNet", "bilinear_interaction.bilinear_layer.4", double_output),
+    ("RecBole DIN", "att_mlp_layers.mlp_layers.1", double_output),
     ("RecBole AFM", "attlayer", double_output),
     ("RecBole AFM", "attlayer.w", double_output),
     ("RecBole xDeepFM", "conv1d_list.0", double_output),
@@ -188,6 +194,19 @@ def test_a_changed_child_is_not_bypassed(name, child, change):
         change(example.model.get_submodule(child))
     assert left_alone(early.model, "it would bypass")
     assert_same(plain, late, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "child"), [("FuxiCTR AFM", "attention.3"), ("torchfm AutoInt", "self_attns.1")]
+)
+def test_a_changed_child_is_still_called_where_other_layers_are_swapped(name, child):
+    plain, late = twins(name)
+    early = build(name)
+    for example in (plain, late, early):
+        example.model.get_submodule(child).register_forward_pre_hook(lambda _, xs: tuple(2 * x for x in xs))
+    assert swapped(fastctr.accelerate(early.model))
+    assert_same(plain, late)
+    assert_same(plain, early)
 
 
 @pytest.mark.parametrize("child", ["cin", "cin.activation"])

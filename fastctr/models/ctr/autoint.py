@@ -15,6 +15,7 @@ class AutoInt(CTRModel):
     """AutoInt (Song et al., 2019): z = head(flat(E)) after layers of E <- ReLU(self-attention(E) + E W_res).
 
     Args:
+        scaled: whether q k^T is divided by the root of `head_dim`. The paper's is not.
         hidden: if it has sizes, mlp_head(MLP([flat(E); dense])) of the first E is added to z
     """
 
@@ -28,6 +29,7 @@ class AutoInt(CTRModel):
         attention_layers: int = 3,
         num_heads: int = 2,
         head_dim: int = 32,
+        scaled: bool = True,
         hidden: Sequence[int] = (),
         dropout: float = 0.0,
         batch_norm: bool = False,
@@ -40,10 +42,11 @@ class AutoInt(CTRModel):
         if not checked_sizes(hidden) and (num_dense or dropout or batch_norm):
             raise self._error("num_dense, dropout and batch_norm need the MLP: give hidden one or more sizes")
         count, width = len(self.fields), num_heads * head_dim
+        scale = None if scaled else 1.0
         self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         self.attention = nn.Sequential(
             *(
-                SelfAttention(width if n else embed_dim, num_heads, head_dim, residual=True)
+                SelfAttention(width if n else embed_dim, num_heads, head_dim, residual=True, scale=scale)
                 for n in range(attention_layers)
             )
         )

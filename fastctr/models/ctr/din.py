@@ -22,7 +22,7 @@ class DIN(CTRModel):
         attention_hidden, attention_activation, attention_softmax: as in `fastctr.nn.TargetAttention`
     """
 
-    recipe = Recipe(table_rate=0.05)
+    recipe = Recipe(table_rate=0.05, options={"attention_softmax": True})
 
     def __init__(
         self,

@@ -75,7 +75,7 @@ class FinalMLP(CTRModel):
         x = with_dense(self.embedding(ids, values), dense)
         first = self.mlp(self.gate(ids, values) * x)
         second = self.second_mlp(self.second_gate(ids, values) * x)
-        mapped = torch.einsum("bhm,hmn->bhn", first.reshape(-1, *self.fusion.shape[:2]), self.fusion)
+        mapped = (first.reshape(-1, *self.fusion.shape[:2]).transpose(0, 1) @ self.fusion).transpose(0, 1)
         return (self.head(first) + self.second_head(second)).squeeze(1) + (mapped.flatten(1) * second).sum(1)
 
     def _vector_tables(self) -> list[Tensor]:

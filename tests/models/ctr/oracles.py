@@ -84,12 +84,12 @@ class Oracle:
     def attend(self, name, e):
         """The heads side by side, before the ReLU."""
         heads, size = self.options["num_heads"], self.options["head_dim"]
-        out = [[] for _ in e]
+        out, divisor = [[] for _ in e], math.sqrt(size) if self.options.get("scaled", True) else 1
         for head in range(heads):
             starts = [(part * heads + head) * size for part in range(3)]
             q, k, v = ([matvec(self.state[f"{name}.qkv.weight"][s : s + size], x) for x in e] for s in starts)
             for i in range(self.count):
-                out[i] += mix(softmax([dot(q[i], key) / math.sqrt(size) for key in k]), v)
+                out[i] += mix(softmax([dot(q[i], key) / divisor for key in k]), v)
         return out
 
     def LR(self):
@@ -372,9 +372,8 @@ class Oracle:
             if self.options.get("attention_activation") == "sigmoid":
                 x = [sigmoid(v) for v in x]
                 continue
-            mean, var, alpha = (
-                self.state[f"{name}.dice.{n}.{k}"] for k in ("running_mean", "running_var", "alpha")
-            )
+            parts = ("running_mean", "running_var", "alpha")
+            mean, var, alpha = (self.state[f"{name}.dice.{n}.{part}"] for part in parts)
             p = [sigmoid((v - m) / math.sqrt(s + 1e-8)) for v, m, s in zip(x, mean, var, strict=True)]
             x = times(x, [kept + a * (1 - kept) for kept, a in zip(p, alpha, strict=True)])
         return self.head(x, f"{name}.head")

@@ -28,9 +28,8 @@ class Variant:
 
     def fitted(self, fields=FIELDS):
         """DIN needs a sequence. It gets the genres as a history of items."""
-        if self.model != "DIN" or [getattr(field, "name", "") for field in fields] != [
-            f.name for f in FIELDS
-        ]:
+        names = [getattr(field, "name", "") for field in fields]
+        if self.model != "DIN" or names != [field.name for field in FIELDS]:
             return fields
         user, genres, price, item = fields
         return user, Field("genres", item.size, genres.slots, sequence_of="item"), price, item
@@ -123,7 +122,7 @@ VARIANTS = [
     _variant("FiGNN", "field_attention graph_propagate", **_HEADS),
     _variant("FiGNN-bare", "graph_propagate", self_attention=False, gru=False, steps=3, share_steps=False),
     _variant("AutoInt", "field_attention", attention_layers=2, **_HEADS),
-    _variant("AutoInt-deep", "field_attention", attention_layers=1, **_HEADS, **_NORMED),
+    _variant("AutoInt-deep", "field_attention", attention_layers=1, scaled=False, **_HEADS, **_NORMED),
     _variant("DCNv2", cross_layers=2, **_NORMED),
     _variant("DCNv2-low_rank", cross_layers=2, rank=4, structure="stacked", **_UNNORMED),
     _variant("DCNv2-mixture", cross_layers=2, rank=4, experts=3, **_UNNORMED),
