@@ -52,10 +52,23 @@ sanitize: $(SETUP)
 	  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2:quarantine_size_mb=16 UBSAN_OPTIONS=print_stacktrace=1 \
 	  $(PYTEST) tests/ops -m "kernel and not thorough" --capture=sys --library-in=$(SANITIZED)/lib $(ARGS)
 
-.PHONY: install-check clang-check aarch64-check
+.PHONY: docs wheels torch-check install-check clang-check aarch64-check
+
+docs: $(SETUP)
+	$(PYTHON) -m mkdocs build --quiet --strict
+
+# A manylinux wheel for each Python, in dist/. ARGS may name the versions, as in ARGS="3.11 3.12".
+wheels: $(SETUP)
+	$(if $(SETUP),$(PYTHON) -m pip install --quiet auditwheel patchelf wheel)
+	$(PYTHON) -m tools.wheels $(ARGS)
+
+# The op, layer and model tests under other releases of torch, all on the library that `make build` compiled.
+TORCHES ?= torch==2.11.* torch
+torch-check: build
+	$(PYTHON) -m tools.torch_check $(foreach torch,$(TORCHES),"$(torch)")
 
 install-check: $(SETUP)
-	$(PYTHON) -m tools.install_check $(ARGS)
+	$(PYTHON) -m tools.install_check
 
 CLANG ?= clang++
 clang-check: $(SETUP)
@@ -75,7 +88,7 @@ demo: build
 	PYTHONPATH=. $(PYTHON) examples/train_synthetic.py
 
 bench: build
-	$(PYTHON) -m fastctr bench --compile --json benchmarks/results/cpu.json --chart benchmarks/results/cpu.png
+	$(PYTHON) -m fastctr bench --compile --json benchmarks/results/cpu.json --chart docs/images/ops.png
 
 .PHONY: cute cuda-check cuda12-check gpu-check
 

@@ -71,14 +71,15 @@ class Build(cpp_extension.BuildExtension):
         shared = self.build_temp
         self.build_temp = os.path.join(shared, ext.name)
         if ext.name == "fastctr._C":
-            ext.extra_objects = self.compile_cpu_parts(ext)
+            ext.extra_objects = self.compile_cpu_parts()
         self.force = True  # ninja knows what is stale; setuptools sees neither headers nor kernels
         super().build_extension(ext)
         self.build_temp = shared
 
-    def compile_cpu_parts(self, ext: Extension) -> list[str]:
+    def compile_cpu_parts(self) -> list[str]:
         flags = [*BINDING, "-DFASTCTR_KEY=CPU", "-DFASTCTR_SCHEMAS"]
-        objects = self.compile_part("ops", sources("ops/*.cpp"), ext.include_dirs, flags, BINDING_HEADERS)
+        include = [*INCLUDE, *cpp_extension.include_paths()]
+        objects = self.compile_part("ops", sources("ops/*.cpp"), include, flags, BINDING_HEADERS)
         kernels = [source for source in sources("cpu/**/*.cpp") if source not in COMPILED_ONCE]
         for isa in ISAS:
             flags = [*KERNEL, *ISAS[isa], f"-DFASTCTR_ISA={isa}"]
@@ -107,12 +108,14 @@ class Build(cpp_extension.BuildExtension):
 
 
 def cpu_library() -> Extension:
-    return cpp_extension.CppExtension(
-        "fastctr._C",
-        COMPILED_ONCE,
-        include_dirs=[pybind11.get_include(), *INCLUDE],
-        extra_compile_args=BINDING,
+    # Only module.cpp knows of Python. With this variable, tools/wheels.py compiles it for another version.
+    other_python = os.environ.get("FASTCTR_PYTHON_INCLUDE")
+    include = [*filter(None, [other_python]), pybind11.get_include(), *INCLUDE]
+    library = cpp_extension.CppExtension(
+        "fastctr._C", COMPILED_ONCE, include_dirs=include, extra_compile_args=BINDING
     )
+    library.libraries.remove("torch_python")  # whose interface is not stable, and which nothing here calls
+    return library
 
 
 def is_too_old(architecture: str) -> bool:
@@ -190,6 +193,7 @@ def cuda_libraries() -> list[Extension]:
     name = f"fastctr._cuda{torch.version.cuda.partition('.')[0]}"  # only a torch with that version loads it
     cuda = cpp_extension.CUDAExtension(name, files, include_dirs=INCLUDE, extra_compile_args=flags)
     cuda.libraries.remove("cudart")  # torch_cuda brings it, and not every nvcc has one where torch looks
+    cuda.libraries.remove("torch_python")
     return [cuda]
 
 

@@ -1,7 +1,7 @@
 """Train a click model on a CSV file, fused and on the reference.
 
 The file has a header and may be compressed. Its label is 0 or 1, and every other column that has a name is a
-category. It is read by `fastctr.data`, which needs `fastctr[train]`.
+category. It is read by `fastctr.data`, which needs the `train` extra.
 """
 
 import argparse

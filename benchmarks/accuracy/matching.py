@@ -19,7 +19,7 @@ def _small(name: str, model: dict[str, Any], matching: dict[str, Any], **trainin
     )
 
 
-_NEUMF = {
+_NEUMF: dict[str, Any] = {
     "model": {"embed_dim": 32, "mlp_embed_dim": 16, "hidden": [16, 8]},
     "training": {
         "epochs": 10,
@@ -42,6 +42,20 @@ _TRANSREC = {
     },
     "matching": {"sample": 100, "negatives": 4},
 }
+
+
+def _pcrec(seed: int) -> list[Entry]:
+    """NeuMF alone and with a peer. Neither stops early, so both see as many epochs."""
+    config = _NEUMF | {"training": _NEUMF["training"] | {"patience": 10, "seed": seed}}
+    return [
+        Entry(
+            f"pcrec-neumf/{name}/{seed}",
+            {"data": "ml-1m/ml-1m.inter"},
+            {"model": "NeuMF", **_MOVIELENS, "config": config | more},
+        )
+        for name, more in (("alone", {}), ("peers", {"pcrec": {}}))
+    ]
+
 
 ENTRIES = (
     Entry(
@@ -78,4 +92,5 @@ ENTRIES = (
         patience=3,
     ),
     _small("LRML", {"embed_dim": 16, "margin": 0.3, "share_relation": False}, {"negatives": 8}, epochs=24),
+    *(entry for seed in range(3) for entry in _pcrec(seed)),
 )

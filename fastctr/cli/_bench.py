@@ -108,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _chart() -> ModuleType:
     if importlib.util.find_spec("matplotlib") is None:
-        raise ModuleNotFoundError('--chart needs matplotlib: pip install "fastctr[bench]"')
+        raise ModuleNotFoundError("--chart needs matplotlib: pip install matplotlib")
     return importlib.import_module("fastctr.bench._chart")
 
 

@@ -1,4 +1,4 @@
-"""From a file or a DataFrame to batches for the CTR models. Needs `fastctr[train]`."""
+"""From a file or a DataFrame to batches for the CTR models. It needs the `train` extra."""
 
 from ._encoded import Batch, Encoded
 from ._encoder import Encoder

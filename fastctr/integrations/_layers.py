@@ -86,7 +86,7 @@ def linear_bilinear(x: Tensor, layers: Any, by_pair: bool) -> Any:
         return NotImplemented
     if not isinstance(layers, nn.ModuleList):
         return bilinear(x, layers.weight.t(), by_pair)
-    used = list(layers) if by_pair else list(layers)[: x.shape[1] - 1]
+    used: list[Any] = list(layers) if by_pair else list(layers)[: x.shape[1] - 1]
     return bilinear(x, torch.stack([layer.weight for layer in used]).mT, by_pair)
 
 

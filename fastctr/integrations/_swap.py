@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from .._torch import has_hooks
 from ._tiny import Rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -80,13 +81,7 @@ def altered(children: Iterable[Any], kind: type | str) -> str | None:
         found = type(child)
         if (path_of(found) != kind) if isinstance(kind, str) else (found is not kind):
             return f"it would bypass a {found.__name__}, which is not the plain layer that belongs there"
-        if (
-            child._forward_hooks
-            or child._forward_pre_hooks
-            or child._backward_hooks
-            or child._backward_pre_hooks
-            or "forward" in child.__dict__
-        ):
+        if has_hooks(child) or "forward" in child.__dict__:
             return f"it would bypass a {found.__name__} that has hooks or a forward of its own"
     return None
 
@@ -95,7 +90,7 @@ def altered_unbiased(linears: Iterable[Any]) -> str | None:
     for linear in linears:
         if reason := altered((linear,), nn.Linear):
             return reason
-        if linear._parameters.get("bias") is not None:
+        if linear.bias is not None:
             return "it would bypass a Linear that has gained a bias"
     return None
 

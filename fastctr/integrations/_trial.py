@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
+from .._torch import own_buffers, tree_leaves, tree_map_only
 from ..ops import _devices
 
 _LEAST_GAIN = 1.05  # a smaller one may be noise
@@ -44,7 +44,7 @@ def without_gain(model: nn.Module, inputs: tuple[Any, ...], layers: Sequence[Lay
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 @contextmanager
@@ -52,17 +52,21 @@ def _state_kept(model: nn.Module) -> Iterator[None]:
     """Puts back the modules' classes and attributes. Buffers, such as batch norm's, give way to copies."""
     if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
         raise ValueError("accelerate: with example_inputs, lazy layers must have had their first call")
-    saved = [(module, type(module), dict(vars(module))) for module in model.modules()]
+    saved = [
+        (module, type(module), dict(vars(module)), dict(own_buffers(module))) for module in model.modules()
+    ]
     try:
         for module in model.modules():
-            vars(module)["_buffers"] = pytree.tree_map_only(Tensor, Tensor.clone, module._buffers)
+            own_buffers(module).update(tree_map_only(Tensor, Tensor.clone, own_buffers(module)))
         yield
     finally:
-        for module, kind, attributes in saved:
+        for module, kind, attributes, buffers in saved:
             if type(module) is not kind:
                 module.__class__ = kind
             vars(module).clear()
             vars(module).update(attributes)
+            own_buffers(module).clear()
+            own_buffers(module).update(buffers)
         torch.clear_autocast_cache()
 
 
@@ -112,7 +116,7 @@ def _step(layer: Layer, kind: type) -> Callable[[], None]:
     def leaf(tensor: Tensor) -> Tensor:
         return tensor.detach().requires_grad_(training and tensor.is_floating_point())
 
-    calls = pytree.tree_map_only(Tensor, leaf, layer.calls)
+    calls = tree_map_only(Tensor, leaf, layer.calls)
     leaves = [tensor for tensor in (*_tensors(calls), *layer.module.parameters()) if tensor.requires_grad]
 
     def step() -> None:

@@ -199,7 +199,9 @@ class SequenceEmbedding(FieldTable, WithIndices):
             if f.sequence_of is not None
         }
 
-    def forward(self, ids: Tensor, values: Tensor | None = None) -> tuple[Tensor, list[History]]:
+    def forward(  # type: ignore[override]
+        self, ids: Tensor, values: Tensor | None = None
+    ) -> tuple[Tensor, list[History]]:
         """The vectors of the fields that are no sequences, [B,F,embed_dim], and each other's `History`."""
         self._offsets.check_layout(self, ids, values)
         filled = None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .._torch import has_hooks
 from ..nn._layer import require_rates
 from ..ops._dispatch import _is_dtensor
 from ..ops._step.eager import on_kernels
@@ -111,13 +112,7 @@ class _Layer(nn.Module):
 
 def _is_untouched(module: nn.Module, kind: type) -> bool:
     """Whether nothing would miss a call of its `forward`."""
-    hooks = (
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        module._backward_hooks,
-        module._backward_pre_hooks,
-    )
-    return type(module) is kind and module.training and not any(hooks)
+    return type(module) is kind and module.training and not has_hooks(module)
 
 
 class MLP(nn.Module):

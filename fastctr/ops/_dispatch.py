@@ -1,6 +1,6 @@
 """The one wrapper behind every op: autocast, the choice between kernel and reference, autograd and fakes.
 
-csrc/ops/op.h gives the calling convention of the dispatcher ops. Torch's private calls stay in this file.
+csrc/ops/op.h gives the calling convention of the dispatcher ops.
 """
 
 import sys
@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.overrides import has_torch_function
 
+from .. import _torch
 from . import _devices, _first_call
 
 Arguments = Sequence[Any]
@@ -25,11 +25,6 @@ ShapeRule = Callable[..., list[list[int]]]
 _library = torch.library.Library("fastctr", "FRAGMENT")
 _first_calls = threading.Lock()
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU).add(
-    torch._C.DispatchKey.AutocastCUDA
-)
-_is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under autograd.grad(is_grads_batched=True)
-_unwrap_if_dead = torch._C._functorch.unwrap_if_dead  # a tensor that outlived its torch.func transform
 
 
 class _Mode(threading.local):
@@ -91,28 +86,21 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
 
 def transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode AD is at work. The kernels have rules for neither."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return _torch.in_functorch_transform() or _torch.in_forward_mode()
 
 
 def is_plain_eager(*tensors: Tensor | None) -> bool:
     """Whether nothing traces, transforms or wraps a call on these tensors."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or transformed():
         return False
-    if torch._C._len_torch_dispatch_stack():
+    if _torch.count_dispatch_modes():
         return False
-    return all(t is None or (type(t) in _PLAIN_TYPES and not _is_batched(t)) for t in tensors)
+    return all(t is None or (type(t) in _PLAIN_TYPES and not _torch.is_batched(t)) for t in tensors)
 
 
 def _is_recorded(tensor: Tensor) -> bool:
     """Whether a call goes into a CUDA graph or a trace of `make_fx`, or has tensors without data."""
-    modes = torch._C._TorchDispatchModeKey
-    return (
-        isinstance(tensor, FakeTensor)
-        or torch._C._get_dispatch_mode(modes.FAKE) is not None
-        or torch._C._get_dispatch_mode(modes.PROXY) is not None
-        or torch._ops._get_dispatch_mode_pre_dispatch(modes.PROXY) is not None
-        or torch.cuda.is_current_stream_capturing()
-    )
+    return _torch.is_fake_or_traced(tensor) or torch.cuda.is_current_stream_capturing()
 
 
 def _raise_if_out_of_memory(error: Exception, args: Arguments) -> None:
@@ -125,7 +113,7 @@ def _raise_if_out_of_memory(error: Exception, args: Arguments) -> None:
 
 def _call_kernel(kernel: Callable[..., list[Tensor]], *args: Any) -> list[Tensor]:
     try:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _torch.below_autograd():
             return kernel(*args)
     except (RuntimeError, MemoryError) as error:
         _raise_if_out_of_memory(error, args)
@@ -158,10 +146,10 @@ class FusedOp:
         self.faulty: tuple[tuple[torch.device, torch.dtype], ...] = ()  # torch.compile guards on a tuple
         self.forward = getattr(torch.ops.fastctr, name).default
         self.backward = getattr(torch.ops.fastctr, f"{name}_backward").default
-        self.argument_names = [argument.name for argument in self.forward._schema.arguments]
+        self.argument_names = _torch.argument_names(self.forward)
         self.reference, self.shapes, self.results = reference, shapes, results
         self.node = type(name.title().replace("_", ""), (_Node,), {})  # names the grad_fn
-        # Function.apply less its Python prelude, of which only `_unwrap_if_dead` concerns us.
+        # Function.apply less its Python prelude, of which only `unwrap_if_dead` concerns us.
         self.apply = super(torch.autograd.Function, self.node).apply  # type: ignore[misc]
         torch.library.register_fake(self.forward, self._fake_forward, lib=_library)
         torch.library.register_fake(self.backward, self._fake_backward, lib=_library)
@@ -176,7 +164,7 @@ class FusedOp:
         for tensor in tensors:
             if type(tensor) not in _PLAIN_TYPES and _is_dtensor(tensor):
                 return self.run_distributed(args)
-        if torch._C._is_any_autocast_enabled() and (dtype := autocast_dtype(tensors[0])):
+        if _torch.is_any_autocast_enabled() and (dtype := autocast_dtype(tensors[0])):
             tensors = self.cast(tensors, dtype)
             args = tuple(_replace(args, iter(tensors)))
         tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()
@@ -247,7 +235,7 @@ class FusedOp:
         if torch.is_grad_enabled():
             for tensor in tensors:
                 if tensor.requires_grad:
-                    return self.apply(self, args, count, *map(_unwrap_if_dead, tensors))
+                    return self.apply(self, args, count, *map(_torch.unwrap_if_dead, tensors))
         return _call_kernel(self.forward, *args)
 
     def _avoids_kernel(self, lead: Tensor, tracing: bool) -> bool:
@@ -295,12 +283,12 @@ class FusedOp:
 
     def _autocast_kernel(self, device: str, *args: Any) -> list[Tensor]:
         tensors = self.cast(_tensors(args), torch.get_autocast_dtype(device))
-        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+        with _torch.below_autocast():
             return self.forward(*_replace(args, iter(tensors)))
 
     def _autograd_kernel(self, *args: Any) -> list[Tensor]:
-        if torch._C._are_functorch_transforms_active() or (
-            forward_ad._current_level >= 0
+        if _torch.in_functorch_transform() or (
+            _torch.in_forward_mode()
             and any(forward_ad.unpack_dual(t).tangent is not None for t in _tensors(args))
         ):
             raise NotImplementedError(
@@ -345,7 +333,7 @@ class _Node(torch.autograd.Function):
         grad, further = grads[0], [g for g in grads[1:] if g is not None]
         if grad is None:
             grad = kept[0].new_zeros(op.shapes(*args)[0])
-        if torch.is_grad_enabled() or transformed() or any(map(_is_batched, (grad, *further))):
+        if torch.is_grad_enabled() or transformed() or any(map(_torch.is_batched, (grad, *further))):
             found = iter(_reference_gradients(op, args, wanted, (grad, *further)))
         else:
             found = iter(op.gradients(grad, args, [*kept[len(wanted) :], *further], wanted))

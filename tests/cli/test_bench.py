@@ -131,7 +131,7 @@ def test_cuda_without_a_gpu(monkeypatch, capsys):
 def test_only_the_chart_needs_the_extra(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["bench", "--chart", str(tmp_path / "chart.png")]) == 2
-    assert 'pip install "fastctr[bench]"' in capsys.readouterr().err
+    assert "pip install matplotlib" in capsys.readouterr().err
     assert main(["bench", "bi_interaction", *TINY]) == 0
 
 

@@ -111,7 +111,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, tmp_path, 
 def test_a_missing_extra_is_named(command, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert main(command.split()) == 2
-    assert 'pyarrow not found): pip install "fastctr[train]"' in capsys.readouterr().err
+    assert "train extra: pip install pyarrow\n" in capsys.readouterr().err
 
 
 def test_the_commands_import_no_extra_until_they_run():

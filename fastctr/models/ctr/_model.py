@@ -122,7 +122,7 @@ class CTRModel(Model):
 
     def _has_table_of_all_fields(self) -> bool:
         """Such a table checks the range of every id itself."""
-        for module in self._modules.values():
+        for module in self.children():
             table = module.table if isinstance(module, LinearTerm) else module
             if isinstance(table, FieldTable) and table.fields == self.fields:
                 return True

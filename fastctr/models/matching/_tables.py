@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..._torch import entries
 from .._embedding import BaseEmbedding
 
 
@@ -27,7 +28,7 @@ def moved_into_unit_ball_(table: IdEmbedding) -> None:
     weight = table.weight
     if weight.grad is None or not weight.grad.is_sparse:
         return into_unit_ball_(table)
-    index = weight.grad._indices()[0]
+    index, _ = entries(weight.grad)
     rows = weight.index_select(0, index)
     weight.index_copy_(0, index, rows.div_(torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_(min=1)))
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..._torch import entries, entry_count
 from .._dispatch import _call_kernel
 from .eager import on_kernels
 
@@ -25,11 +26,12 @@ def summed_rows(length: int, rows: Tensor, grad: Tensor) -> Tensor:
 
 def coalesced(table: Tensor, grad: Tensor) -> Tensor:
     """`grad.coalesce()`, for the sparse gradient of `table`."""
-    if grad.is_coalesced() or grad.sparse_dim() != 1 or not grad._nnz() or not on_kernels(table):
+    if grad.is_coalesced() or grad.sparse_dim() != 1 or not entry_count(grad) or not on_kernels(table):
         return grad.coalesce()
-    order, targets, rows = sort_rows(table, grad._indices()[0])
+    listed, values = entries(grad)
+    order, targets, rows = sort_rows(table, listed)
     places = torch.empty_like(order).scatter_(0, order, targets)
-    sums = summed_rows(len(rows), places, grad._values().reshape(len(order), -1))
+    sums = summed_rows(len(rows), places, values.reshape(len(order), -1))
     return torch.sparse_coo_tensor(
         rows[None], sums.view(-1, *table.shape[1:]), table.shape, is_coalesced=True, check_invariants=False
     )

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
+from ..._torch import entries, entry_count
 from ...ops import _devices, _first_call
 from ...ops._dispatch import _call_kernel, _is_recorded, _mode
 from ...ops._step.eager import in_huge_pages
@@ -180,7 +181,7 @@ def _fused_adam(
 
 def _step_rows(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> None:
     state["step"].add_(1)
-    if grad._nnz() == 0:
+    if entry_count(grad) == 0:
         return
     fits = table.is_contiguous() and grad.sparse_dim() == 1 and grad.dtype == table.dtype
     by_kernel = fits and not _mode.reference and _has_kernel(table)
@@ -189,7 +190,8 @@ def _step_rows(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dic
 
 def _update_by_kernel(table: Tensor, grad: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> None:
     matrices = [t.view(len(table), -1) for t in (table, state["exp_avg"], state["exp_avg_sq"])]
-    rows, values = grad._indices()[0], grad._values().reshape(grad._nnz(), -1)
+    rows, values = entries(grad)
+    values = values.reshape(len(rows), -1)
     settings = map(float, (group["lr"], *group["betas"], group["eps"]))
     _call_kernel(torch.ops.fastctr.lazy_adam_, *matrices, rows, values, state["step"], *settings)
     torch.autograd.graph.increment_version(table)

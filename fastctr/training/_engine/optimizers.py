@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._torch import entries
 from ...ops._dispatch import _call_kernel, _mode
 from ...ops._step.eager import in_huge_pages, on_kernels
 from .lazy_adam import fit_state, step_dense
@@ -71,8 +72,8 @@ class RowAdagrad(_Optimizer):
 
 def _step_by_kernel(table: Tensor, sums: Tensor, gradient: Tensor, lr: float) -> None:
     matrices = (each.flatten(1) for each in (table, sums))
-    rows, values = gradient._indices()[0], gradient._values().flatten(1)
-    _call_kernel(torch.ops.fastctr.row_adagrad_, *matrices, rows, values, lr)
+    rows, values = entries(gradient)
+    _call_kernel(torch.ops.fastctr.row_adagrad_, *matrices, rows, values.flatten(1), lr)
     torch.autograd.graph.increment_version(table)
 
 

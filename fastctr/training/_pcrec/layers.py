@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..._torch import is_saved_buffer
+
 Tensors = dict[str, Tensor]
 
 
@@ -14,7 +16,7 @@ def tensors_of(module: nn.Module) -> Tensors:
     for prefix, owner in module.named_modules(remove_duplicate=False):
         found.update(owner.named_parameters(prefix, recurse=False, remove_duplicate=False))
         for name, buffer in owner.named_buffers(prefix, recurse=False, remove_duplicate=False):
-            if name.rpartition(".")[2] not in owner._non_persistent_buffers_set:
+            if is_saved_buffer(owner, name.rpartition(".")[2]):
                 found[name] = buffer
     return found
 
