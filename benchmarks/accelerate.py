@@ -2,35 +2,33 @@
 
 make peers && python -m benchmarks.accelerate [--only TEXT ...] [--quick]
 
-FuxiCTR's models need FASTCTR_FUXICTR_REPO, a checkout of reczoo/FuxiCTR. A whole run writes
-benchmarks/results/accelerate.json. The tables that it prints are those of docs/accelerate.md.
+FuxiCTR's models need FASTCTR_FUXICTR_REPO, a checkout of reczoo/FuxiCTR. A whole run saves its tables
+in benchmarks/results.
 """
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import fastctr
 from benchmarks._steps import compare, training_step
+from benchmarks._table import Table
 from benchmarks.peer_models import EXAMPLES, Example, Size
 from benchmarks.peers import MissingZoo
+from fastctr._torch import tree_leaves, tree_map_only
 from fastctr.bench._measure import Call, race
-from fastctr.bench._report import Record, figure, ratio, setting
-from fastctr.bench._run import _processor
+from fastctr.bench._mkl import restart_with_fast_mkl
+from fastctr.bench._report import Record, figure, ratio
 from fastctr.integrations._accelerate import swap_of
 
 CPU = torch.device("cpu")
-RESULTS = Path(__file__).parent / "results" / "accelerate.json"
 ROUNDS = 3
 
 LARGE = Size(
@@ -157,12 +155,7 @@ def measure_layers(name: str, batches: tuple[int, int], rounds: int) -> Iterator
     yield from records.values()
 
 
-def table(heading: list[str], rows: list[list[str]], text_columns: int) -> str:
-    rule = ["---"] * text_columns + ["---:"] * (len(heading) - text_columns)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *rows))
-
-
-def step_table(records: list[Record]) -> str:
+def step_table(records: list[Record]) -> Table:
     rows = []
     for record in records:
         size, before, after = record["size"], record["before"], record["after"]
@@ -176,16 +169,16 @@ def step_table(records: list[Record]) -> str:
             ]
         )
     heading = ["peer", "model", "F x D", "before ms", "after ms", "gain", "before peak MB", "after peak MB"]
-    return table(heading, rows, text_columns=3)
+    return Table(heading, rows, text_columns=3)
 
 
-def layer_table(records: list[Record]) -> str:
+def layer_table(records: list[Record]) -> Table:
     rows = [
         [record["name"], f"`{record['layer']}`"]
         + [ratio(seconds["before"] / seconds["after"]) for seconds in record["seconds"].values()]
         for record in records
     ]
-    return table(["from", "layer", *records[0]["seconds"]], rows, text_columns=2)
+    return Table(["from", "layer", *records[0]["seconds"]], rows, text_columns=2)
 
 
 def collect(names: list[str], measure: Callable[[str], list[Record]]) -> list[Record]:
@@ -204,36 +197,23 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", default=[""], metavar="TEXT", help='such as RecBole, or "torchfm FFM"'
     )
-    parser.add_argument("--quick", action="store_true", help="one round, a batch of 64 and small tables")
+    parser.add_argument("--quick", action="store_true", help="one round, a batch of 8 and small tables")
     options = parser.parse_args()
     steps, layers = ([n for n in names if any(t in n for t in options.only)] for names in (STEPS, LAYERS))
     if not steps and not layers:
         parser.error(f"--only matches none of: {'; '.join(dict.fromkeys([*STEPS, *LAYERS]))}")
-    rounds, batch = (1, 64) if options.quick else (ROUNDS, LARGE.batch)
+    rounds, batch = (1, 8) if options.quick else (ROUNDS, LARGE.batch)
     smaller = {"batch": batch, "rows": 100} if options.quick else {}
 
-    machine = {
-        "processor": _processor(CPU),
-        "device": "cpu",
-        "dtype": "float32",
-        "threads": torch.get_num_threads(),
-        "isa": fastctr.build_info()["isa"],
-        "torch": str(torch.__version__),
-        "fastctr": fastctr.__version__,
-        "rounds": rounds,
-    }
-    report = {
-        "machine": machine,
-        "steps": collect(steps, lambda name: [measure_step(name, replace(STEPS[name], **smaller), rounds)]),
-        "layers": collect(layers, lambda name: list(measure_layers(name, (1, batch), rounds))),
-    }
-    if not options.quick and options.only == [""]:
-        RESULTS.write_text(json.dumps(report, indent=1) + "\n")
-    print(f"{setting(machine)}.")
-    if report["steps"]:
-        print(f"\nA training step with Adam, at B = {batch}:\n\n{step_table(report['steps'])}")
-    if report["layers"]:
-        print(f"\nThe gain of each swapped layer alone:\n\n{layer_table(report['layers'])}")
+    if not options.quick:
+        restart_with_fast_mkl()
+    save = not options.quick and options.only == [""]
+    if records := collect(steps, lambda name: [measure_step(name, replace(STEPS[name], **smaller), rounds)]):
+        print(f"A training step with Adam, at B = {batch}:\n")
+        step_table(records).report("accelerate_steps", save=save)
+    if records := collect(layers, lambda name: list(measure_layers(name, (1, batch), rounds))):
+        print("\nThe gain of each swapped layer alone:\n")
+        layer_table(records).report("accelerate_layers", save=save)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What a request of raw rows costs beyond the model alone.
 
-python benchmarks/request.py [--ids 26000 2600000] [--rounds 200]
+python -m benchmarks.request [--quick]
 
 Each call gets new strings and numbers. Categories are drawn evenly from the vocabulary, which is the worst
 case for the caches, and a fifth are unknown.
@@ -10,7 +10,7 @@ import argparse
 import logging
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ import pyarrow as pa
 import torch
 
 from fastctr.training import load, train
+
+from ._table import Table
 
 Columns = dict[str, list[Any]]
 FIELDS = 39
@@ -72,7 +74,7 @@ def timed(model: Any, request: Callable[[], Any], rounds: int) -> np.ndarray:
     return seconds
 
 
-def report(layout: str, ids: int, rounds: int) -> None:
+def table_rows(layout: str, ids: int, rounds: int) -> Iterator[list[str]]:
     integers = LAYOUTS[layout]
     values = ids // (FIELDS - integers)
     with tempfile.TemporaryDirectory() as folder:
@@ -84,23 +86,21 @@ def report(layout: str, ids: int, rounds: int) -> None:
             def request(rows: int = rows, container: Callable[[Columns], Any] = container) -> Any:
                 return container(columns_of(RANDOM.integers(values, size=(rows, FIELDS)), integers))
 
-            seconds = 1000 * timed(model, request, rounds)
-            (whole, alone), (usual, usual_alone) = seconds.min(0), np.median(seconds, 0)
-            cells.append(f"{whole - alone:.2f} ({usual - usual_alone:.2f})")
-        print(f"| {layout} | {sum(f.size for f in model.encoder.fields):,} | {name} | {' | '.join(cells)} |")
+            whole, alone = 1000 * timed(model, request, rounds).min(0)
+            cells.append(f"{whole - alone:.2f}")
+        yield [layout, name, f"{sum(field.size for field in model.encoder.fields):,}", *cells]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ids", type=int, nargs="+", default=[26_000, 2_600_000])
-    parser.add_argument("--rounds", type=int, default=200)
-    arguments = parser.parse_args()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="one round, on a small vocabulary")
+    quick = parser.parse_args().quick
+    sizes, rounds = ([4_000], 1) if quick else ([26_000, 2_600_000], 200)
     logging.disable(logging.WARNING)
-    print("Milliseconds beyond the model alone: of the least times, and in brackets of the medians.\n")
-    print("| columns | ids | rows as | 1 row | 500 rows |\n|---|---|---|---|---|")
-    for layout in LAYOUTS:
-        for ids in arguments.ids:
-            report(layout, ids, arguments.rounds)
+    torch.set_num_threads(1)
+    rows = [row for layout in LAYOUTS for ids in sizes for row in table_rows(layout, ids, rounds)]
+    heading = ["columns", "rows as", "ids", "1 row, ms", "500 rows, ms"]
+    Table(heading, rows, text_columns=2).report("request", save=not quick)
 
 
 if __name__ == "__main__":

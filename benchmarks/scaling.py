@@ -1,16 +1,19 @@
 """How forward plus backward scales on the CPU, from one thread to two and to ten times the batch.
 
-python benchmarks/scaling.py [OP ...]
+python -m benchmarks.scaling [OP ...] [--quick]
 """
 
-import sys
+import argparse
 from functools import partial
 
 import torch
 
 from fastctr.bench._cases import Case, select
 from fastctr.bench._measure import Call, race
+from fastctr.bench._report import ratio
 from fastctr.bench._workload import Workload
+
+from ._table import Table
 
 CPU = torch.device("cpu")
 
@@ -25,22 +28,24 @@ def on_threads(threads: int, call: Call) -> None:
     call()
 
 
-def main(names: list[str]) -> None:
-    print(f"{'':<50}{'1 thread':>12}{'2 threads':>12}{'speed-up':>10}{'10x batch':>12}")
-    for case in select(names):
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("ops", nargs="*", metavar="OP")
+    parser.add_argument("--quick", action="store_true", help="one round, from a batch of 1")
+    args = parser.parse_args()
+    table = Table(["op", "shape", "speed-up on two threads", "time of ten times the batch"], text_columns=2)
+    for case in select(args.ops, {"batch": ["1"]} if args.quick else {}, first_only=True):
         small, large = step(case, 1), step(case, 10)
         calls = {
             "one": partial(on_threads, 1, small),
             "two": partial(on_threads, 2, small),
             "large": partial(on_threads, 2, large),
         }
-        race(calls, CPU, rounds=1)  # warms them up
-        one, two, tenfold = race(calls, CPU, rounds=7).values()
-        print(
-            f"{case!s:<50}{one * 1e3:9.2f} ms{two * 1e3:9.2f} ms{one / two:9.2f}x{tenfold / two:11.1f}x",
-            flush=True,
-        )
+        race(calls, CPU, rounds=1, turn=0)  # warms them up
+        one, two, tenfold = race(calls, CPU, rounds=1 if args.quick else 5).values()
+        table.rows.append([f"`{case.row.name}`", case.shape, ratio(one / two), ratio(tenfold / two)])
+    table.report("scaling", save=not args.ops and not args.quick)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

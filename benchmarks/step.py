@@ -1,11 +1,12 @@
 """A whole training step and the inference latency of each CTR model, beside the same one in torchfm.
 
-make peers && python -m benchmarks.step [MODEL ...] [--profile]
+make peers && python -m benchmarks.step [MODEL ...] [--profile] [--quick]
 """
 
 import argparse
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,12 @@ from torch.nn import functional
 
 import fastctr
 from fastctr.bench._measure import Call, race
+from fastctr.bench._mkl import restart_with_fast_mkl
+from fastctr.bench._report import figure, ratio
 from fastctr.training import LazyAdam
 
 from ._steps import compare, training_step
+from ._table import Table
 from .peers import load
 
 BATCH, FIELDS = 1024, 39
@@ -32,6 +36,7 @@ class Entry:
     options: dict[str, Any]
     peer: tuple[Any, ...] = ()  # torchfm's class, and its arguments after the field sizes
     field_size: int = 25_000
+    batch: int = BATCH
 
     def ours(self, sparse: bool, field_size: int) -> nn.Module:
         return getattr(fastctr.models, self.model)([field_size] * FIELDS, sparse=sparse, **self.options)
@@ -70,17 +75,24 @@ ENTRIES = {
     "ONN": Entry("ONN", DEEP | {"embed_dim": 4}, field_size=2500),
     "FiGNN": Entry("FiGNN", {"embed_dim": 16}),
     "AutoInt": Entry("AutoInt", {"embed_dim": 16}),
+    "FwFM": Entry("FwFM", {"embed_dim": 16}),
+    "DLRM": Entry("DLRM", DEEP),
+    "FiBiNET": Entry("FiBiNET", DEEP),
+    "DCNv2": Entry("DCNv2", DEEP),
+    "MaskNet": Entry("MaskNet", DEEP),
+    "FinalMLP": Entry("FinalMLP", DEEP),
+    "FinalNet": Entry("FinalNet", DEEP),
 }
 
 
-def step_of(model: nn.Module, optimizer: type, field_size: int) -> Call:
+def step_of(model: nn.Module, optimizer: type, field_size: int, batch: int) -> Call:
     """Each step draws new ids, evenly, so that it finds few of its rows in the caches."""
     ours = type(model).__module__.startswith("fastctr")
     criterion = functional.binary_cross_entropy_with_logits if ours else functional.binary_cross_entropy
-    labels = torch.randint(2, (BATCH,)).float()
+    labels = torch.randint(2, (batch,)).float()
 
     def loss() -> Tensor:
-        return criterion(model(torch.randint(field_size, (BATCH, FIELDS))), labels)
+        return criterion(model(torch.randint(field_size, (batch, FIELDS))), labels)
 
     return training_step(loss, optimizer(model.parameters()))
 
@@ -95,26 +107,23 @@ def latency(models: dict[str, nn.Module], batch: int, field_size: int) -> str:
 
 
 def row(name: str, entry: Entry) -> list[str]:
-    size = entry.field_size
+    size, batch = entry.field_size, entry.batch
     models = {"ours": entry.ours(True, size)} | ({"torchfm": entry.theirs()} if entry.peer else {})
     steps = {
-        "lazy": step_of(models["ours"], LazyAdam, size),
-        "tenth": step_of(entry.ours(True, size // 10), LazyAdam, size // 10),
-        "dense": step_of(entry.ours(False, size), torch.optim.Adam, size),
+        "lazy": step_of(models["ours"], LazyAdam, size, batch),
+        "tenth": step_of(entry.ours(True, size // 10), LazyAdam, size // 10, batch),
+        "dense": step_of(entry.ours(False, size), torch.optim.Adam, size, batch),
     }
     if entry.peer:
-        steps["torchfm"] = step_of(models["torchfm"], torch.optim.Adam, size)
+        steps["torchfm"] = step_of(models["torchfm"], torch.optim.Adam, size, batch)
     ms = {key: cost.seconds * 1e3 for key, cost in compare(steps, rounds=3).items()}
-    cells = [
-        f"{ms[key]:.{int(ms[key] < 100)}f}" if key in ms else "-" for key in ("torchfm", "dense", "lazy")
-    ]
-    ratios = [f"{ms['torchfm'] / ms[key]:.1f}x" if entry.peer else "-" for key in ("dense", "lazy")]
-    latencies = [latency(models, batch, size) for batch in LATENCY_BATCHES]
-    return [name, *cells, *ratios, f"{ms['tenth']:.{int(ms['tenth'] < 100)}f}", *latencies]
+    gains = [ratio(ms["torchfm"] / ms[key] if entry.peer else None) for key in ("dense", "lazy")]
+    latencies = [latency(models, min(rows, batch), size) for rows in LATENCY_BATCHES]
+    return [name, *(figure(ms[key]) for key in ("dense", "lazy", "tenth")), *gains, *latencies]
 
 
 def profile(name: str, entry: Entry) -> None:
-    step = step_of(entry.ours(True, entry.field_size), LazyAdam, entry.field_size)
+    step = step_of(entry.ours(True, entry.field_size), LazyAdam, entry.field_size, entry.batch)
     race({name: step}, CPU, rounds=2)
     with torch.autograd.profiler.profile() as events:
         step()
@@ -127,18 +136,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", default=list(ENTRIES), help=", ".join(ENTRIES))
     parser.add_argument("--profile", action="store_true", help="where our step with LazyAdam spends its time")
+    parser.add_argument("--quick", action="store_true", help="a batch of 4 and small tables")
     args = parser.parse_args()
+    entries = {name: ENTRIES[name] for name in args.models}
+    if args.quick:
+        entries = {name: replace(entry, batch=4, field_size=20) for name, entry in entries.items()}
+    else:
+        restart_with_fast_mkl()
     torch.manual_seed(0)
     if args.profile:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
-        for name in args.models:
-            profile(name, ENTRIES[name])
+        for name, entry in entries.items():
+            profile(name, entry)
         return
-    header = ["model", "torchfm", "Adam", "LazyAdam", "gain, Adam", "gain, LazyAdam", "a tenth of the rows"]
-    header += [f"predict {batch}" for batch in LATENCY_BATCHES]
-    print("|", " | ".join(header), "|\n| ---", "| ---: " * (len(header) - 1) + "|")
-    for name in args.models:
-        print("|", " | ".join(row(name, ENTRIES[name])), "|", flush=True)
+    heading = ["model", "Adam", "LazyAdam", "a tenth of the rows", "gain, Adam", "gain, LazyAdam"]
+    table = Table([*heading, *(f"predict {batch}" for batch in LATENCY_BATCHES)])
+    for name, entry in entries.items():
+        print(name, file=sys.stderr)
+        table.rows.append(row(name, entry))
+    table.report("step", save=entries == ENTRIES)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Peak memory of training on a large Criteo-shaped file, and a batch's loading against a DeepFM step.
 
-python benchmarks/streaming.py [--rows N] [--folder SCRATCH]
+python -m benchmarks.streaming [--rows N] [--folder SCRATCH] [--quick]
 
 Needs Linux, and about 900 bytes of disk for each row.
 """
@@ -24,6 +24,8 @@ from fastctr import Field
 from fastctr.data import Encoded
 from fastctr.models import DeepFM
 from fastctr.training import LazyAdam, load, train
+
+from ._table import Table
 
 BATCH, STEPS, WARM_UP = 4096, 40, 5
 # The largest value of each count, and the number of values of each category, as in Criteo's Kaggle file.
@@ -94,15 +96,10 @@ def loading_share(fields: list[Field], rows: Encoded) -> float:
     return loading / float(np.median(steps[-STEPS:]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--folder", help="for the generated file and the model (default: a temporary one)")
-    args = parser.parse_args()
-    torch.manual_seed(0)
-    with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+def measure(count: int, scratch: str | None) -> list[str]:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
         data, out = Path(folder, "clicks.txt"), Path(folder, "model")
-        generate(data, args.rows)
+        generate(data, count)
         config = {"model": {"sparse": True}, "training": {"batch_size": BATCH}}
         # Training deletes its encoded rows when it ends. The spy keeps them mapped, to time their loading.
         spy = mock.patch.object(Encoded, "batches", autospec=True, side_effect=Encoded.batches)
@@ -110,9 +107,26 @@ def main() -> None:
             train(data, model="FM", out=out, label="c0", epochs=1, device="cpu", config=config)
         rows = max((call.args[0] for call in batches.call_args_list), key=len)
         fields = load(out).encoder.fields
-        print(f"{args.rows:,} rows, {data.stat().st_size / 1e9:.2f} GB, {sum(f.size for f in fields):,} ids")
-        print(f"peak anonymous memory: {max(samples) / 1e9:.2f} GB, {samples[0] / 1e9:.2f} GB at the start")
-        print(f"loading a batch of {BATCH}: {loading_share(fields, rows):.1%} of a DeepFM step")
+        sizes = [f"{size / 1e9:.2f} GB" for size in (data.stat().st_size, max(samples))]
+        return [
+            f"{count:,}",
+            f"{sum(f.size for f in fields):,}",
+            *sizes,
+            f"{loading_share(fields, rows):.1%}",
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, help="default: 10 million")
+    parser.add_argument("--folder", help="for the generated file and the model (default: a temporary one)")
+    parser.add_argument("--quick", action="store_true", help="500 rows")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    row = measure(500 if args.quick else args.rows or 10_000_000, args.folder)
+    heading = ["rows", "ids", "file", "peak memory", "loading, as a share of a step"]
+    Table(heading, [row], text_columns=0).report("streaming", save=not args.quick and not args.rows)
 
 
 if __name__ == "__main__":

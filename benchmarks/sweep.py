@@ -1,12 +1,13 @@
 """Every op against the best plain PyTorch over a grid of shapes, to find where it is weakest.
 
-python benchmarks/sweep.py [OP ...] [--scale N] [--json FILE] [--stock-mkl]
+python -m benchmarks.sweep [OP ...] [--scale N] [--json FILE] [--stock-mkl] [--quick]
 """
 
 import argparse
 import itertools
 import json
 import statistics
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from fastctr.bench._mkl import restart_with_fast_mkl
 from fastctr.bench._report import OURS
 from fastctr.bench._run import contenders
 from fastctr.bench._workload import Workload
+
+from ._table import Table
 
 CPU = torch.device("cpu")
 FIELDS = (3, 10, 17, 23, 24, 39, 57, 100)
@@ -76,9 +79,19 @@ def column(row: Row, fields: int, dim: int, scale: float) -> Iterator[Point]:
         yield {"op": row.name, "shape": f"{batch}x{fields}x{dim}", "seconds": round(step[OURS], 6)} | ratios
 
 
-def summary(points: list[Point], mode: str) -> str:
+def summary(points: list[Point], mode: str) -> list[str]:
     worst, mean = min(points, key=lambda p: p[mode]), statistics.geometric_mean(p[mode] for p in points)
-    return f"{mean:.1f}x | {worst[mode]:.2f}x at {worst['shape']}"
+    return [f"{mean:.1f}x", f"{worst[mode]:.2f}x at {worst['shape']}"]
+
+
+def losses(points: list[Point]) -> str:
+    slower = sum(point["step"] < 1 for point in points)
+    batched = [point for point in points if not point["shape"].startswith("1x")]
+    weak = sum(point["step"] < 1.1 for point in batched)
+    return (
+        f"At {slower:,} of the {len(points):,} points, a step is slower than plain PyTorch. Of the "
+        f"{len(batched):,} points with a batch of 64 or more, {weak:,} gain less than 1.1x."
+    )
 
 
 def main() -> None:
@@ -87,21 +100,26 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the limits on a point's size")
     parser.add_argument("--json", type=Path, help="writes every point")
     parser.add_argument("--stock-mkl", action="store_true", help="on AMD, leaves MKL on its slower kernels")
+    parser.add_argument("--quick", action="store_true", help="only the smallest fields and embeddings")
     args = parser.parse_args()
-    if not args.stock_mkl:
+    if not args.stock_mkl and not args.quick:
         restart_with_fast_mkl()
 
-    print("| op | points | step, mean | step, worst | forward, mean | forward, worst |")
-    print("| --- | ---: | ---: | --- | ---: | --- |")
+    table = Table(["op", "points", "step, mean", "step, worst", "forward, mean", "forward, worst"])
+    grid = list(itertools.product(FIELDS, DIMS))[: 1 if args.quick else None]
+    scale = args.scale * (0.01 if args.quick else 1)
     everything: list[Point] = []
     for name in args.ops:
-        grid = itertools.product(FIELDS, DIMS)
-        points = [point for fields, dim in grid for point in column(CATALOG[name], fields, dim, args.scale)]
-        cells = f"`{name}`", len(points), summary(points, "step"), summary(points, "forward")
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        print(name, file=sys.stderr)
+        points = [point for fields, dim in grid for point in column(CATALOG[name], fields, dim, scale)]
+        table.rows.append(
+            [f"`{name}`", str(len(points)), *summary(points, "step"), *summary(points, "forward")]
+        )
         everything += points
         if args.json:
             args.json.write_text("[\n" + ",\n".join(map(json.dumps, everything)) + "\n]\n")
+    table.note = losses(everything)
+    table.report("sweep", save=args.ops == list(CATALOG) and scale == 1)
 
 
 if __name__ == "__main__":

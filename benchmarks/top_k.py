@@ -1,11 +1,11 @@
 """GMF's `recommend` against a matrix product with `topk`, which does not order ties.
 
-python benchmarks/top_k.py [ROUNDS]
+python -m benchmarks.top_k [--quick]
 
 It runs on one thread. The two take turns, and each gets its least time.
 """
 
-import sys
+import argparse
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +13,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fastctr.bench._report import figure, ratio
 from fastctr.models import GMF
 from fastctr.models.matching import Interactions
+
+from ._table import Table
 
 # users, items, embed_dim, k
 SHAPES = [
@@ -57,25 +60,30 @@ def least_times(calls: list[Callable[[], object]], rounds: int) -> list[float]:
     return least
 
 
-def main(rounds: int = 5) -> None:
+def row(num_users: int, num_items: int, embed_dim: int, k: int, rounds: int) -> list[str]:
+    model, users = GMF(num_users, num_items, embed_dim=embed_dim), torch.arange(num_users)
+    lists = torch.randint(num_items, (num_users, SEEN_A_USER))
+    pairs = Interactions(num_users, num_items, users.repeat_interleave(SEEN_A_USER), lists.flatten())
+    cells = [f"{size:,}" for size in (num_users, num_items, embed_dim, k)]
+    for seen_lists, seen in ((None, None), (lists, pairs)):
+        theirs = partial(plain, model, users, k, seen_lists)
+        ours = partial(model.recommend, users, k, seen=seen)
+        torch.testing.assert_close(ours()[0], theirs(), rtol=1e-4, atol=1e-9)
+        floor, spent = least_times([theirs, ours], rounds)
+        cells += [figure(spent * 1e3), ratio(floor / spent)]
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="one round of the smallest shape")
+    quick = parser.parse_args().quick
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    columns = f"{'plain ms':>12}{'recommend':>12}{'ratio':>7}"
-    print(f"{'':27}{'all items':>31}{'without those seen':>31}")
-    print(f"{'users':>6}{'items':>10}{'dim':>5}{'k':>6}{columns}{columns}")
-    for num_users, num_items, embed_dim, k in SHAPES:
-        model, users = GMF(num_users, num_items, embed_dim=embed_dim), torch.arange(num_users)
-        lists = torch.randint(num_items, (num_users, SEEN_A_USER))
-        pairs = Interactions(num_users, num_items, users.repeat_interleave(SEEN_A_USER), lists.flatten())
-        line = f"{num_users:6}{num_items:10}{embed_dim:5}{k:6}"
-        for seen_lists, seen in ((None, None), (lists, pairs)):
-            theirs = partial(plain, model, users, k, seen_lists)
-            ours = partial(model.recommend, users, k, seen=seen)
-            torch.testing.assert_close(ours()[0], theirs(), rtol=1e-4, atol=1e-9)
-            floor, spent = least_times([theirs, ours], rounds)
-            line += f"{floor * 1e3:12.2f}{spent * 1e3:12.2f}{spent / floor:7.2f}"
-        print(line, flush=True)
+    heading = ["users", "items", "`embed_dim`", "k", "ms", "gain", f"ms, less {SEEN_A_USER} seen", "gain"]
+    rows = [row(*SHAPES[0], 1)] if quick else [row(*shape, 5) for shape in SHAPES]
+    Table(heading, rows, text_columns=0).report("top_k", save=not quick)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

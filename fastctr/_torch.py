@@ -121,9 +121,9 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
-def own_buffers(module: nn.Module) -> dict[str, Tensor | None]:
-    """The dict itself, so that a change to it calls no hook."""
-    return module._buffers
+def swap_in_copies_of_buffers(module: nn.Module) -> None:
+    """In a new dict, so that putting back the module's attributes puts back the buffers too."""
+    vars(module)["_buffers"] = tree_map_only(Tensor, Tensor.clone, module._buffers)
 
 
 def is_saved_buffer(module: nn.Module, name: str) -> bool:

@@ -19,7 +19,8 @@ def private_names(path):
             names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
             yield from (name for name in names if re.match(r"torch\b.*\._[^_]", name))
         elif isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
-            if ast.unparse(node).startswith(("torch.", "nn.", "forward_ad.")) or node.attr in members:
+            is_torchs = ast.unparse(node).startswith(("torch.", "nn.", "forward_ad."))
+            if is_torchs or node.attr in members:
                 yield node.attr
 
 

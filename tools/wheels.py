@@ -1,7 +1,7 @@
 """Builds a manylinux wheel in dist/ for each Python, and tries the one for this Python in a new environment.
 
-Only the small pybind11 module depends on the version of Python. So the kernels are compiled once, against this
-interpreter's torch, and the other Pythons lend only their headers. One that is not on PATH comes from
+Only the small pybind11 module depends on the version of Python. So the kernels are compiled once, against
+this interpreter's torch, and the other Pythons lend only their headers. One that is not on PATH comes from
 conda-forge, through micromamba.
 """
 
@@ -20,7 +20,7 @@ PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
 OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 WORK, DIST = ROOT / "build" / "wheels", ROOT / "dist"
 TORCHS_LIBRARIES = ["libtorch*", "libc10*", "libcudart*"]
-_DESCRIBE = "import sysconfig; print(sysconfig.get_path('include'), sysconfig.get_config_var('EXT_SUFFIX'), sep='\\n')"
+_DESCRIBE = "import sysconfig as s; print(s.get_path('include')); print(s.get_config_var('EXT_SUFFIX'))"
 
 
 def headers_and_suffix(version: str) -> tuple[str, str]:
@@ -45,13 +45,13 @@ def build(version: str) -> Path:
     tag = f"cp{version.replace('.', '')}"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        steps = [
+        steps: list[str | Path] = [
             *("build", "--build-lib", folder / "lib"),
             *("build_ext", "--build-temp", WORK / "objects"),
             *("bdist_wheel", "--bdist-dir", folder / "tree", "--dist-dir", folder),
         ]
-        for_python = {"FASTCTR_PYTHON_INCLUDE": include, "SETUPTOOLS_EXT_SUFFIX": suffix}
-        run(sys.executable, "setup.py", "--quiet", *steps, cwd=ROOT, **for_python)  # type: ignore[arg-type]
+        setup = sys.executable, "setup.py", "--quiet"
+        run(*setup, *steps, cwd=ROOT, FASTCTR_PYTHON_INCLUDE=include, SETUPTOOLS_EXT_SUFFIX=suffix)
         tags = "--python-tag", tag, "--abi-tag", tag
         run(sys.executable, "-m", "wheel", "tags", "--remove", *tags, *folder.glob("*.whl"))
         left_out = [f"--exclude={pattern}" for pattern in TORCHS_LIBRARIES]

@@ -38,7 +38,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: python -m pip install "cibuildwheel>=3.2,<4"
+      - run: python -m pip install "cibuildwheel>=4.4,<5"
       - run: python -m cibuildwheel --output-dir dist
       # The CPU and CUDA wheels have the same file names, so each kind is an artifact of its own.
       - uses: actions/upload-artifact@v4

@@ -34,7 +34,7 @@ def contenders(row: Row) -> dict[str, Function]:
     return {OURS: row.op, "usual": row.usual} | ({"tuned": row.tuned} if row.tuned else {})
 
 
-def _processor(device: torch.device) -> str:
+def processor(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")
@@ -45,7 +45,7 @@ def _processor(device: torch.device) -> str:
 
 def describe_machine(settings: Settings) -> Record:
     return {
-        "processor": _processor(settings.device),
+        "processor": processor(settings.device),
         "device": settings.device.type,
         "dtype": str(settings.dtype).removeprefix("torch."),
         "threads": torch.get_num_threads(),

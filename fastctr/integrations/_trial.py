@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._torch import own_buffers, tree_leaves, tree_map_only
+from .._torch import swap_in_copies_of_buffers, tree_leaves, tree_map_only
 from ..ops import _devices
 
 _LEAST_GAIN = 1.05  # a smaller one may be noise
@@ -52,21 +52,17 @@ def _state_kept(model: nn.Module) -> Iterator[None]:
     """Puts back the modules' classes and attributes. Buffers, such as batch norm's, give way to copies."""
     if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
         raise ValueError("accelerate: with example_inputs, lazy layers must have had their first call")
-    saved = [
-        (module, type(module), dict(vars(module)), dict(own_buffers(module))) for module in model.modules()
-    ]
+    saved = [(module, type(module), dict(vars(module))) for module in model.modules()]
     try:
         for module in model.modules():
-            own_buffers(module).update(tree_map_only(Tensor, Tensor.clone, own_buffers(module)))
+            swap_in_copies_of_buffers(module)
         yield
     finally:
-        for module, kind, attributes, buffers in saved:
+        for module, kind, attributes in saved:
             if type(module) is not kind:
                 module.__class__ = kind
             vars(module).clear()
             vars(module).update(attributes)
-            own_buffers(module).clear()
-            own_buffers(module).update(buffers)
         torch.clear_autocast_cache()
 
 
