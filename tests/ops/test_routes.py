@@ -48,6 +48,7 @@ STEPS = [
     ("pairwise_inner", at(19, 17, 56), "pairwise_inner", "forward_dots backward_within"),
     ("pairwise_product", at(149, 17, 10, kernel="pair"), "pairwise_product", "by_pairs"),
     ("pairwise_product", at(2101, 3, 7, kernel="pair"), "pairwise_product", "by_pairs"),
+    ("pairwise_product", at(5, 11, 37, kernel="pair"), "pairwise_product", "few"),
     ("pairwise_product", at(53, 23, 19, kernel="field"), "pairwise_product", "by_fields"),
     ("pairwise_product", at(53, 11, 75, kernel="shared"), "pairwise_product", "by_fields"),
     ("target_projection", at(101, 13, 19, width=29), "target_projection", ""),

@@ -55,6 +55,16 @@ const T* transposed_dy(const CinLayerBackward& call, int64_t span, int64_t ld, R
   return dy;
 }
 
+// The rows k of a slab. It has whole vectors, so that it can be read and written where it is. With enough
+// work for threads, the slabs are of one size and an even number.
+int64_t slab_rows_of(const CinLayerBackward& call, int64_t columns, int64_t lanes) {
+  const int64_t terms = std::max(kFewSlabElements / columns, kSumBlock);
+  const int64_t most = std::clamp<int64_t>(terms / call.fields, 1, kSumBlock);
+  const bool shared = columns * call.out_maps * call.in_maps * call.fields >= 4 * kThreadWork;
+  const int64_t slabs = round_up(ceil_div(call.in_maps, most), shared ? 2 : 1);
+  return round_up(ceil_div(call.in_maps, slabs), lanes / std::gcd(call.fields, lanes));
+}
+
 int64_t span_of(const CinLayerBackward& call) { return call.pools_first() ? 1 : call.dim; }
 
 }  // namespace
@@ -81,10 +91,7 @@ void backward_few(const CinLayerBackward& call, Runtime& runtime) {
   T* du = runtime.scratch<T>(lines * ldu);
   zero(du + call.in_maps, ldu, lines, ldu - call.in_maps);
 
-  // A slab of whole vectors can be read and written where it is.
-  const int64_t slab_terms = std::max(kFewSlabElements / columns, kSumBlock),
-                unit = N / std::gcd<int64_t>(fields, N);
-  const int64_t slab_rows = round_up(std::clamp<int64_t>(slab_terms / fields, 1, kSumBlock), unit);
+  const int64_t slab_rows = slab_rows_of(call, columns, N);
   const int64_t most_rows = std::min(slab_rows, call.in_maps), slabs = ceil_div(call.in_maps, slab_rows);
   const int64_t ld = padded_ld<T>(most_rows * fields + N);
   const int64_t chunk = std::min<int64_t>(round_up(2 * columns, kLeastChunkMaps), kMostChunkMaps);

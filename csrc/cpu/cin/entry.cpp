@@ -22,7 +22,9 @@ Route route_of(const CinLayerForward& call) {
 Route route_of(const CinLayerBackward& call) {
   const int64_t lines = call.batch * call.dim, columns = call.pools_first() ? call.batch : lines;
   const bool short_sum = call.out_maps <= kLeastChunkMaps * kSumBlock;  // dz is a running sum over the chunks
-  if (columns <= kMostFewColumns && lines <= kMostFewLines && short_sum) return Route::cin_backward_few;
+  const bool few = columns <= kMostFewColumns && lines <= kMostFewLines;
+  const bool quadratic_form = !call.hidden && call.dim == 1 && columns >= kLeastFoldColumns;  // folding wins
+  if (few && short_sum && !quadratic_form) return Route::cin_backward_few;
   return has_long_rows(call) ? Route::cin_backward_long_rows : Route::cin_backward_blocks;
 }
 

@@ -33,7 +33,8 @@
   ROUTE(pairwise_inner, backward_across)    \
   ROUTE(pairwise_inner, backward_within)    \
   ROUTE(pairwise_product, by_fields)        \
-  ROUTE(pairwise_product, by_pairs)
+  ROUTE(pairwise_product, by_pairs)         \
+  ROUTE(pairwise_product, few)
 
 namespace fastctr::cpu {
 

@@ -288,12 +288,16 @@ inline constexpr int64_t kSlabColumns = 128, kBandSamples = 12;
 // The samples of a block. They repay packing W, and are the terms of a tile of its gradient.
 inline constexpr int64_t kBlockSamples = 72;
 
+// From this D, packing the matrices is not repaid by up to half as many samples, or by this many. That
+// route's parts of dx are each as large as x.
+inline constexpr int64_t kLeastLargeDim = 20, kMostFewSamples = 128, kFewParts = 8;
+
 // By fields. The samples of a block, which are the rows or the terms of a tile.
 inline constexpr int64_t kFieldBlockSamples = 12;
 // The products of a slab, which stay in L1.
 inline constexpr int64_t kSlabElements = 2048;
 
-// On either route, the blocks of a part, whose sums are as large as W.
+// By pairs and by fields, the blocks of a part, whose sums are as large as W.
 inline constexpr int64_t kLeastBlocks = 2;
 
 }  // namespace product

@@ -1,7 +1,7 @@
-// The two routes of FiBiNET's products; api/pairwise_product.h has the formula.
+// The routes of FiBiNET's products; api/pairwise_product.h has the formula.
 //
-// `by_pairs` is for a matrix for each pair, whose products are most of the work. `by_fields` is for the other
-// kinds: it projects each field once, and memory bounds the rest.
+// `by_pairs` is for a matrix for each pair, whose products are most of the work, and `few` is the same for
+// few samples. `by_fields` is for the other kinds: it projects each field once, and memory bounds the rest.
 #pragma once
 
 #include "api/pairwise_product.h"
@@ -15,6 +15,10 @@ template <class T>
 void forward_by_pairs(const PairwiseProductForward& call, Runtime& runtime);
 template <class T>
 void backward_by_pairs(const PairwiseProductBackward& call, Runtime& runtime);
+template <class T>
+void forward_few(const PairwiseProductForward& call, Runtime& runtime);
+template <class T>
+void backward_few(const PairwiseProductBackward& call, Runtime& runtime);
 template <class T>
 void forward_by_fields(const PairwiseProductForward& call, Runtime& runtime);
 template <class T>
