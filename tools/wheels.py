@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ._commands import ROOT, new_environment, run
 
-PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
+PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 WORK, DIST = ROOT / "build" / "wheels", ROOT / "dist"
 TORCHS_LIBRARIES = ["libtorch*", "libc10*", "libcudart*"]
