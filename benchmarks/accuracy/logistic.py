@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from fastctr.data import Table, read
 
+from .. import _table
 from .ctr import SAMPLES, SEEDS
 
 _STRENGTHS = (0.01, 0.03, 0.1, 0.3, 1.0)  # C, chosen on the validation rows
@@ -36,7 +37,14 @@ def best_test_loss(table: Table, label: str, seed: int) -> float:
     return log_loss(labels[2], best.predict_proba(test))
 
 
-if __name__ == "__main__":
+def measure(folder: Path) -> _table.Table:
+    table = _table.Table(["file", "test log loss"])
     for path, label in SAMPLES.items():
-        rows = read(Path(sys.argv[1], path))
-        print(f"{path}: {np.mean([best_test_loss(rows, label or 'c0', seed) for seed in SEEDS]):.4f}")
+        rows = read(folder / path)
+        loss = np.mean([best_test_loss(rows, label or "c0", seed) for seed in SEEDS])
+        table.rows.append([path, f"{loss:.4f}"])
+    return table
+
+
+if __name__ == "__main__":
+    measure(Path(sys.argv[1])).report("logistic", save=True)

@@ -1,4 +1,4 @@
-"""Runs cases and gathers the report. docs/benchmarks.md describes its JSON."""
+"""Runs cases and gathers the report. docs/bench.md describes its JSON."""
 
 import math
 import platform

@@ -1,1 +1,1 @@
-"""An emulator that runs the CUDA kernels on the CPU. docs/cuda.md says what it checks."""
+"""An emulator that runs the CUDA kernels on the CPU. docs/cuda-checks.md says what it checks."""
