@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from unittest.mock import MagicMock
 
-FOLDER = Path(__file__).parents[1] / "build" / "peers"
+FOLDER = Path(os.environ.get("FASTCTR_PEERS") or Path(__file__).parents[1] / "build" / "peers")
 ZOO_VARIABLE = "FASTCTR_FUXICTR_REPO"
 
 # Modules that stand in during an import. The first would ask the network for a newer version. The others are

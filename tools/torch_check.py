@@ -19,7 +19,9 @@ def main() -> None:
             python = new_environment(Path(folder), sys.executable, requirement, *NEEDED)
             run(python, "-c", "import torch; print('torch', torch.__version__)")
             options = "--quiet", "--numprocesses=auto", "--maxprocesses=4"
-            run(python, "-m", "pytest", *options, *TESTS, cwd=ROOT, OMP_WAIT_POLICY="passive")
+            # The peers are left out, since TorchRec's library is built for one release of torch.
+            variables = {"OMP_WAIT_POLICY": "passive", "FASTCTR_PEERS": str(Path(folder, "no-peers"))}
+            run(python, "-m", "pytest", *options, *TESTS, cwd=ROOT, **variables)
 
 
 if __name__ == "__main__":

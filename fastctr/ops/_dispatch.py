@@ -80,7 +80,9 @@ def _is_dtensor(tensor: Tensor) -> bool:
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype of the autocast region that holds on the tensor's device, if one does."""
     device = tensor.device.type
-    enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    # The common devices are named, since the compiler of torch 2.11 cannot trace the question.
+    available = device in ("cpu", "cuda") or torch.amp.is_autocast_available(device)
+    enabled = available and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if enabled else None
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 Placements = tuple[Placement, ...]
+# Before, the backward of `to_local` cuts the graph, so a second derivative would silently lack terms.
+_HAS_SECOND_ORDER = torch.__version__ >= "2.12"
 
 
 class BatchSplit:
@@ -56,7 +58,13 @@ class BatchSplit:
         return replica.to_local(grad_placements=self.partial_sums)
 
     def result(self, local: Tensor) -> DTensor:
+        if not _HAS_SECOND_ORDER and local.requires_grad and not torch.compiler.is_compiling():
+            local.register_hook(self._refuse_second_order)
         return self._assembled(local, self.by_batch, self.batch + local.shape[1:])
+
+    def _refuse_second_order(self, grad: Tensor) -> None:
+        if torch.is_grad_enabled():
+            self._fail(f"create_graph=True with DTensors needs torch 2.12 or later, got {torch.__version__}")
 
     def _assembled(self, local: Tensor, placements: Placements, shape: torch.Size) -> DTensor:
         """The shape is given, since the ranks' shares of a batch may differ."""

@@ -33,6 +33,7 @@ CTR = [
     "XDeepFM",
     "FiGNN",
     "FiBiNET-field",
+    "DIN",
 ]
 SHARDED = [*CTR, "WideDeep", "ONCF"]  # ONCF has cin_layer
 FIELDS = [Field("user", 11), Field("item", 7), Field("site", 3)]

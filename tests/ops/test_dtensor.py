@@ -134,7 +134,12 @@ def second_order(row: Row, mesh: DeviceMesh) -> None:
 
     case = draw_case(row)
     for weights in ([WHOLE], None):
-        assert_agree(penalty_gradients(spread(case, mesh, [BY_BATCH], weights)), penalty_gradients(case))
+        distributed = spread(case, mesh, [BY_BATCH], weights)
+        if torch.__version__ < "2.12":
+            with pytest.raises(ValueError, match=r"create_graph=True with DTensors needs torch 2\.12"):
+                penalty_gradients(distributed)
+        else:
+            assert_agree(penalty_gradients(distributed), penalty_gradients(case))
 
 
 def compiled(mesh: DeviceMesh) -> None:

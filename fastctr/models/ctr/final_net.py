@@ -55,9 +55,9 @@ class FinalNet(CTRModel):
         self.gate = _FieldGate(len(self.fields)) if field_gate else None
         flat = len(self.fields) * embed_dim
         width = (2 * flat if field_gate else flat) + num_dense
-        self.block = _Block(width, hidden, combine, dropout, batch_norm)
+        self.block = _FactorizedBlock(width, hidden, combine, dropout, batch_norm)
         self.second_block = (
-            _Block(flat + num_dense, second_hidden, combine, dropout, batch_norm) if second_hidden else None
+            _FactorizedBlock(flat + num_dense, second_hidden, combine, dropout, batch_norm) if second_hidden else None
         )
 
     def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:
@@ -94,7 +94,7 @@ class _FieldGate(nn.Module):
         return torch.cat([e, e * (self.weight @ e + self.bias.unsqueeze(1))], dim=1)
 
 
-class _Block(nn.Module):
+class _FactorizedBlock(nn.Module):
     """[B,width] -> logits, [B]."""
 
     def __init__(

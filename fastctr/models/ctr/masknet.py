@@ -58,7 +58,7 @@ class MaskNet(CTRModel):
         width = len(self.fields) * embed_dim + num_dense
         inputs = (width, *blocks[:-1]) if structure == "serial" else [width] * len(blocks)
         self.blocks = nn.ModuleList(
-            _Block(width, before, size, mask_ratio, dropout)
+            _MaskBlock(width, before, size, mask_ratio, dropout)
             for before, size in zip(inputs, blocks, strict=True)
         )
         joined = blocks[-1] if structure == "serial" else sum(blocks)
@@ -90,7 +90,7 @@ class _FieldNorm(nn.Module):
         return torch.addcmul(self.bias, functional.layer_norm(e, (self.embed_dim,)), self.weight)
 
 
-class _Block(nn.Module):
+class _MaskBlock(nn.Module):
     def __init__(self, width: int, in_features: int, out_features: int, ratio: float, dropout: float) -> None:
         super().__init__()
         self.mask_mlp = MLP(width, [max(int(ratio * in_features), 1)])
