@@ -14,7 +14,7 @@ _MARGIN, _NARROW_MARGIN = 0.003, 0.002  # how far under a published AUC a model 
 _MLP = {"hidden": [200, 200], "dropout": 0.1}
 _NORMED_MLP = _MLP | {"batch_norm": True}
 _GRAPH = {"steps": 6, "gru": False, "self_attention": False, "share_steps": False}
-_ATTENTION = {"attention_layers": 4, "num_heads": 4, "head_dim": 16, "scaled": False, "init_std": 0.01}
+_ATTENTION = {"attention_layers": 2, "num_heads": 4, "head_dim": 8, "scaled": False, "init_std": 0.03}
 _TWO_STREAMS = {
     "hidden": [400],
     "second_hidden": [100],
@@ -41,7 +41,7 @@ _LISTED: dict[str, tuple[float, float, float, dict[str, Any]]] = {
 # The same for those that must come within the narrow margin.
 _CLOSE: dict[str, tuple[float, float, float, dict[str, Any]]] = {
     "FwFM": (0.9776, 1e-2, 5e-6, {}),
-    "AutoInt": (0.9831, 4e-3, 0.05, _ATTENTION),
+    "AutoInt": (0.9831, 1e-2, 1e-3, _ATTENTION),
     "FiBiNET": (0.9832, 3e-3, 0.05, _NORMED_MLP | {"kernel": "shared", "reduction": 2}),
     "DCNv2": (0.9845, 3e-3, 0.05, _NORMED_MLP | {"cross_layers": 3}),
     "MaskNet": (0.9837, 3e-3, 0.05, _MLP | {"blocks": [50, 50, 50], "embed_norm": False}),

@@ -72,7 +72,7 @@ void forward(const FieldLookup& call, Runtime& runtime) {
           if (!look_up<T, N>(call, batch)) in_range = false;
         });
       });
-  if (!in_range) throw std::out_of_range("field_lookup: an id is outside its field");
+  if (!in_range) throw std::out_of_range("field_lookup: an id must be in [0, the size of its field)");
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ Op::Op(const char* name, const char* lead_name, const Tensor& lead, bool allow_t
 
 void Op::fail(const std::string& message) const { throw std::invalid_argument(name_ + (": " + message)); }
 
-// The stable ABI cannot throw torch's own error, so fastctr/ops/_dispatch.py knows this one by its words.
+// The stable ABI cannot throw torch's own error, so fastctr/ops/_errors.py knows this one by its words.
 // Tools that search for a batch size look for "CUDA out of memory.".
 void Op::out_of_memory() const {
   const std::string kind = lead_.is_cuda() ? "CUDA" : "CPU";

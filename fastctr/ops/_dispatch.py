@@ -18,6 +18,7 @@ from torch.overrides import has_torch_function
 
 from .. import _torch
 from . import _devices, _first_call
+from ._errors import raise_with_its_type
 
 Arguments = Sequence[Any]
 ShapeRule = Callable[..., list[list[int]]]
@@ -105,20 +106,12 @@ def _is_recorded(tensor: Tensor) -> bool:
     return _torch.is_fake_or_traced(tensor) or torch.cuda.is_current_stream_capturing()
 
 
-def _raise_if_out_of_memory(error: Exception, args: Arguments) -> None:
-    """Gives torch's own type to the error of `Op::out_of_memory`, which the stable ABI cannot throw."""
-    if type(error) is MemoryError or (type(error) is RuntimeError and "out of memory" in str(error)):
-        if (lead := _tensors(args)[0]).is_cuda and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.synchronize(lead.device)  # an earlier fault fails allocations too: this raises it
-        raise torch.OutOfMemoryError(str(error)) from None
-
-
 def _call_kernel(kernel: Callable[..., list[Tensor]], *args: Any) -> list[Tensor]:
     try:
         with _torch.below_autograd():
             return kernel(*args)
     except (RuntimeError, MemoryError) as error:
-        _raise_if_out_of_memory(error, args)
+        raise_with_its_type(error, kernel, _tensors(args))
         raise
 
 
@@ -183,7 +176,7 @@ class FusedOp:
             try:
                 return self._result(self.forward(*args))
             except (RuntimeError, MemoryError) as error:
-                _raise_if_out_of_memory(error, args)
+                raise_with_its_type(error, self.forward, tensors)
                 raise
         return self._result(self._run_kernel(args, tensors, self.results))
 

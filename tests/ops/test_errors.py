@@ -7,6 +7,7 @@ from torch.utils import _pytree as pytree
 
 import fastctr
 from fastctr import ops
+from fastctr.ops._errors import raise_with_its_type
 from tests.support.case import draw
 from tests.support.shapes import each_op
 
@@ -200,3 +201,21 @@ def test_message_of_field_aware_inner(device, changed, expected):
     arguments = {"table": torch.zeros(7, 3, 4), "ids": torch.zeros(2, 3, dtype=torch.int64)} | changed
     arguments = pytree.tree_map_only(torch.Tensor, lambda t: t.to(device), arguments)
     assert message(ops.field_aware_inner, arguments) == f"field_aware_inner: {expected}"
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("field_aware_inner: ids must be [B, S=4], got [2, 3]", ValueError),
+        ("field_aware_inner: ids[0, 1] must be in [0, 7), got 9", IndexError),
+    ],
+)
+def test_a_refusal_that_arrives_as_a_runtime_error_gets_its_type(message, expected):
+    with pytest.raises(expected) as caught:
+        raise_with_its_type(RuntimeError(message), torch.ops.fastctr.field_aware_inner.default, [])
+    assert str(caught.value) == message
+
+
+@pytest.mark.parametrize("message", ["fastctr: CUDA error: no device", "view: of another op", "no name"])
+def test_other_runtime_errors_stay(message):
+    assert raise_with_its_type(RuntimeError(message), torch.ops.fastctr.cin.default, []) is None

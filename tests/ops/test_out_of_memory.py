@@ -55,7 +55,11 @@ def test_through_an_exported_module(device):
 
 @pytest.mark.parametrize(
     ("raised", "expected"),
-    [(MemoryError("std::bad_alloc"), torch.OutOfMemoryError), (RuntimeError("bad launch"), RuntimeError)],
+    [
+        (MemoryError("std::bad_alloc"), torch.OutOfMemoryError),
+        (RuntimeError("std::bad_alloc"), torch.OutOfMemoryError),
+        (RuntimeError("bad launch"), RuntimeError),
+    ],
 )
 def test_small_scratch_counts_and_other_errors_do_not(monkeypatch, device, raised, expected):
     def fail(*args):

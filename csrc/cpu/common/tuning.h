@@ -4,14 +4,7 @@
 // follow from its 32 registers, and were not timed. None may depend on the threads, since most of them set
 // the order of a sum.
 //
-// The words used here and in the kernels:
-//
-//   tile    the sums that an inner loop keeps in registers: some rows by some vectors
-//   strip   the columns of one tile, down all the rows of a product
-//   panel   two vectors of independent columns, samples as a rule
-//   block   the samples that a thread has in scratch at one time
-//   slab    the rows of an intermediate result that exist at one time
-//   part    the blocks that share one partial sum of a gradient
+// docs/glossary.md defines the words used here and in the kernels, such as tile, strip, panel and slab.
 #pragma once
 
 #include <cstdint>
@@ -278,6 +271,8 @@ inline constexpr int64_t kGroupElements = 16'384;
 // Within a sample, the queries of a slab, and its scores where that leaves room for several heads. With their
 // gradient they stay in L1.
 inline constexpr int64_t kSlabQueries = 64, kSlabElements = 2048;
+// The terms of a score that are added in one chain. A softmax magnifies the rounding of a longer one.
+inline constexpr int64_t kScoreTerms = 64;
 
 }  // namespace field_attention
 

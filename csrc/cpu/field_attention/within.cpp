@@ -72,8 +72,12 @@ struct SlabProducts {
   void score(T* scores, Rows<const T> by_key, Rows<const T> by_query, T* turned) const {
     const int64_t dim = plan.dim, ld = plan.ld, queries = slab.queries.size();
     transpose({turned, ld}, {from_query(by_query), by_query.ld}, queries, slab.heads.size() * dim);
-    gemm<T>(plan.fields, round_up(queries, kLanes<T>), dim, {from_key(by_key), by_key.ld}, turned, ld, scores,
-            ld, {.repeat = {slab.heads.size(), dim, dim * ld, head_scores()}, .ahead = ahead});
+    const Repeat heads{slab.heads.size(), dim, dim * ld, head_scores()};
+    for (int64_t first = 0; first < dim; first += kScoreTerms) {
+      gemm<T>(plan.fields, round_up(queries, kLanes<T>), std::min(kScoreTerms, dim - first),
+              {from_key(by_key) + first, by_key.ld}, turned + first * ld, ld, scores, ld,
+              {.add = first > 0, .repeat = heads, .ahead = ahead});
+    }
   }
 
   // by_query[i] = the sum over j of scores[j,i] by_key[j]

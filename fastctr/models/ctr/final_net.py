@@ -57,7 +57,9 @@ class FinalNet(CTRModel):
         width = (2 * flat if field_gate else flat) + num_dense
         self.block = _FactorizedBlock(width, hidden, combine, dropout, batch_norm)
         self.second_block = (
-            _FactorizedBlock(flat + num_dense, second_hidden, combine, dropout, batch_norm) if second_hidden else None
+            _FactorizedBlock(flat + num_dense, second_hidden, combine, dropout, batch_norm)
+            if second_hidden
+            else None
         )
 
     def logits(self, ids: Tensor, values: Tensor | None, dense: Tensor | None) -> Tensor:

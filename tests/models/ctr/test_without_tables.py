@@ -71,7 +71,8 @@ def test_it_compiles_to_one_graph():
 @over(REFUSED)
 def test_tables_of_another_layout_are_refused(variant):
     with pytest.raises(
-        ValueError, match=rf"{variant.model}: the table '(inner|embedding|crosses|gate.table|products\..*)' cannot"
+        ValueError,
+        match=rf"{variant.model}: the table '(inner|embedding|crosses|gate.table|products\..*)' cannot",
     ):
         without_tables(variant)
 
