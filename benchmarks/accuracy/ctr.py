@@ -55,6 +55,7 @@ _OTHERS: dict[str, tuple[float | None, float, float, dict[str, Any]]] = {
     "ONN": (None, 3e-3, 0.01, _NORMED_MLP),
     "DLRM": (None, 5e-3, 0.01, _NORMED_MLP),
 }
+_OWN_SCHEDULES = {"AutoInt": {"plateau_factor": 0.5, "patience": 4}}
 
 
 def _frappe(model: str, rate: float, l2: float, options: dict[str, Any], **training: Any) -> dict[str, Any]:
@@ -66,7 +67,7 @@ def _frappe(model: str, rate: float, l2: float, options: dict[str, Any], **train
         "patience": 2,
         "min_delta": 1e-4,
     }
-    recipe |= {"monitor": "auc", "unknown_rate": 0.0}
+    recipe |= {"monitor": "auc", "unknown_rate": 0.0} | _OWN_SCHEDULES.get(model, {})
     config = {
         "features": {"default": "categorical", "min_count": 1},
         "model": options if model == "LR" else {"embed_dim": 10} | options,
