@@ -224,12 +224,17 @@ struct TargetGradients {
 #pragma unroll
     for (int r = 0; r < kFragment; ++r) {
       const Real of_row = __shfl_sync(kAllLanes, s, r), entry = dm.at[r][lane_id()];
-      const int64_t at = (hs.first + row() + r) * weight.stride + e;
-      const Real term = of_row * weight.query[at] + entry * weight.product[at];
-      grad_query += row() + r < hs.count ? term : 0;
       sums.query[r] += of_row * query;
       sums.key[r] += entry;
       sums.product[r] += entry * query;
+    }
+    // Unrolled in full, its 32 loads would all be in flight, and spill the sums.
+#pragma unroll 4
+    for (int r = 0; r < kFragment; ++r) {
+      const Real of_row = __shfl_sync(kAllLanes, s, r), entry = dm.at[r][lane_id()];
+      const int64_t at = (hs.first + row() + r) * weight.stride + e;
+      const Real term = of_row * weight.query[at] + entry * weight.product[at];
+      grad_query += row() + r < hs.count ? term : 0;
     }
     shared<Shared>().grad_query[row() / kFragment][column()] = grad_query;
   }

@@ -82,7 +82,8 @@ def text_case(case: Record) -> str:
         return f"{title}\n  WRONG, so not timed: its error against the float64 reference is {error}\n"
     routes = ", ".join(route.partition(".")[2] for route in case.get("routes", []))
     lines = [
-        f"{title} (error {error}{f'; route {routes}' if routes else ''})",
+        f"{title} (error {error})",
+        *([f"  route {routes}"] if routes else []),
         _COLUMNS.format("", "forward ms", "", "step ms", "", "peak MB", "GB/s", "GFLOP/s", "x floor"),
     ]
     for name, result in case["contenders"].items():

@@ -194,6 +194,6 @@ def test_bad_gpu_options_are_named(capsys, options, message):
 
 def test_it_prints_the_routes_taken(capsys):
     assert main(["bench", "graph_propagate", "bi_interaction", *TINY]) == 0
-    titles = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if "(error" in line}
-    assert titles["graph_propagate"].endswith("; route by_samples)")
-    assert "route" not in titles["bi_interaction"]
+    cases = {text.split()[0]: text for text in capsys.readouterr().out.strip().split("\n\n")}
+    assert "\n  route by_samples\n" in cases["graph_propagate"]
+    assert "route" not in cases["bi_interaction"]

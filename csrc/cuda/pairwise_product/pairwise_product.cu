@@ -109,20 +109,18 @@ struct RunGradients : FieldRuns<T, Run> {
   }
 };
 
-// Launches Kernel<T, Run>{{call, u}, tensors...} with the longest run that all the tensors allow.
-template <template <class, int> class Kernel, class... Tensors>
-void launch_runs(const PairwiseProduct& call, Input u, Runtime& runtime, Tensors... tensors) {
-  with_type(call.dtype, [&]<class T>(Tag<T>) {
-    const auto attempt = [&]<int Run>(Constant<Run>) {
-      for (const Input& tensor : {call.x, u, Input(tensors)...}) {
-        if (!aligned(tensor.sample<T>(0), tensor.stride | call.dim, Run)) return false;
-      }
-      const Kernel<T, Run> kernel{{call, u}, tensors...};
-      launch(kernel, kernel.blocks(), runtime);
-      return true;
-    };
-    if (!attempt(Constant<kWidest<T>>{}) && !attempt(Constant<2>{})) attempt(Constant<1>{});
-  });
+// Launches Kernel<T, Run>{{call, u}, tensors...} with the longest run, up to this one, that all the tensors
+// allow.
+template <template <class, int> class Kernel, class T, int Run, class... Tensors>
+void launch_longest_run(const PairwiseProduct& call, Input u, Runtime& runtime, Tensors... tensors) {
+  if constexpr (Run > 1) {
+    for (const Input& tensor : {call.x, u, Input(tensors)...}) {
+      if (!aligned(tensor.sample<T>(0), tensor.stride | call.dim, Run))
+        return launch_longest_run<Kernel, T, (Run > 2 ? 2 : 1)>(call, u, runtime, tensors...);
+    }
+  }
+  const Kernel<T, Run> kernel{{call, u}, tensors...};
+  launch(kernel, kernel.blocks(), runtime);
 }
 
 // The products with the weight, one for each field but the last.
@@ -183,7 +181,10 @@ class FieldProjections {
 template <>
 void run(const PairwiseProductForward& call, Runtime& runtime) {
   if (call.kernel == call.pair) return gpu::run_by_pairs(call, runtime);
-  gpu::launch_runs<gpu::RunProducts>(call, gpu::FieldProjections(call, runtime).project(), runtime, call.out);
+  const Input u = gpu::FieldProjections(call, runtime).project();
+  gpu::with_type(call.dtype, [&]<class T>(gpu::Tag<T>) {
+    gpu::launch_longest_run<gpu::RunProducts, T, gpu::kWidest<T>>(call, u, runtime, call.out);
+  });
 }
 
 template <>
@@ -192,7 +193,10 @@ void run(const PairwiseProductBackward& call, Runtime& runtime) {
   const gpu::FieldProjections projections(call, runtime);
   const Input u = call.grad_x ? projections.project() : Input{};
   const Output du = call.weight ? projections.temporary() : Output{};
-  gpu::launch_runs<gpu::RunGradients>(call, u, runtime, call.grad, call.grad_x, du);
+  gpu::with_type(call.dtype, [&]<class T>(gpu::Tag<T>) {
+    gpu::launch_longest_run<gpu::RunGradients, T, gpu::kWidest<T>>(call, u, runtime, call.grad, call.grad_x,
+                                                                   du);
+  });
   if (du && call.grad_x) projections.transform<gpu::RowsByRows>(du, call.grad_x, /*add=*/true);
   if (call.grad_weight) projections.weight_gradient(du, call.grad_weight);
 }
