@@ -96,7 +96,6 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="one round, on a small vocabulary")
     quick = parser.parse_args().quick
     sizes, rounds = ([4_000], 1) if quick else ([26_000, 2_600_000], 200)
-    logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     rows = [row for layout in LAYOUTS for ids in sizes for row in table_rows(layout, ids, rounds)]
     heading = ["columns", "rows as", "ids", "1 row, ms", "500 rows, ms"]
@@ -104,4 +103,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # the requests hold unknown values on purpose
     main()

@@ -30,18 +30,31 @@ def fit(data, out, model="lr", **options):
     return train(data, model=model, out=out, quiet=True, device="cpu", **options)
 
 
+def with_what_it_needs(name, rows):
+    """The rows and the config. DIN needs a history, and ESMM a conversion."""
+    if name == "DIN":
+        return rows.assign(seen="p|q"), {"features": {"sequence": {"seen": "device"}}}
+    if name == "ESMM":
+        return rows.assign(buy=rows.label & (rows.device == "p")), {"data": {"label": ["label", "buy"]}}
+    return rows, {}
+
+
 @pytest.mark.parametrize("name", CTR_MODELS)
 def test_every_recipe_beats_the_constant_on_a_small_file(name, tmp_path):
-    results = fit(clicks(3000), tmp_path, name, epochs=3)
+    rows, config = with_what_it_needs(name, clicks(3000))
+    results = fit(rows, tmp_path, name, epochs=3, config=config)
     assert results["monitor"] == "log_loss"
-    assert results["test"]["log_loss"] < results["test"]["baseline_log_loss"] - 0.03
+    test = results["test"]["label"] if name == "ESMM" else results["test"]
+    assert test["log_loss"] < test["baseline_log_loss"] - 0.03
 
 
-@pytest.mark.parametrize("name", CTR_MODELS)
+# test_several_labels.py does this for ESMM, for each label.
+@pytest.mark.parametrize("name", [name for name in CTR_MODELS if name != "ESMM"])
 def test_every_model_starts_at_the_base_rate_and_can_be_constant(name, tmp_path, caplog):
-    rows = clicks(400, (0.02, 0.3))
+    rows, config = with_what_it_needs(name, clicks(400, (0.02, 0.3)))
     contrary = rows.assign(site=rows.site + 1)
-    results = fit(rows, tmp_path, name, valid=contrary, epochs=1, config={"data": {"test_fraction": 0}})
+    config |= {"data": {"test_fraction": 0}}
+    results = fit(rows, tmp_path, name, valid=contrary, epochs=1, config=config)
     assert results["history"][0]["valid"]["calibration"] == pytest.approx(1, abs=0.5)
     assert results["valid"]["log_loss"] <= results["valid"]["baseline_log_loss"] + 1e-6
     if results["best_epoch"] == 0:

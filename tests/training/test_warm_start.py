@@ -20,7 +20,12 @@ from .own_models import OfBlocks, Plain, TableForEachField
 from .test_folder import interrupt, same
 
 pytestmark = pytest.mark.usefixtures("clicks")
-CTR_MODELS = [name for name in models.__all__ if issubclass(getattr(models, name), CTRModel)]
+# These two need other columns. test_sequences.py and test_several_labels.py have their warm starts.
+CTR_MODELS = [
+    name
+    for name in models.__all__
+    if issubclass(getattr(models, name), CTRModel) and name not in ("DIN", "ESMM")
+]
 STILL = {"epochs": 1, "learning_rate": 1e-30, "min_delta": 1.0}
 
 
