@@ -3,10 +3,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .._checks import is_size, require_sizes
+from .._checks import require_sizes
 from .._embedding import FieldEmbedding
 from .._field import Fields
-from .._mlp import MLP, linear
+from .._mlp import MLP, checked_sizes, linear
 from .._recipe import Recipe
 from ._model import CTRModel, with_dense
 
@@ -40,8 +40,7 @@ class MMoE(CTRModel):
     ) -> None:
         super().__init__(fields, num_dense)
         require_sizes(self, num_labels=num_labels, num_experts=num_experts)
-        if not isinstance(tower_hidden, Sequence) or not all(map(is_size, tower_hidden)):
-            raise self._error(f"tower_hidden must be a sequence of positive sizes, got {tower_hidden!r}")
+        tower_hidden = checked_sizes(tower_hidden, "tower_hidden")
         self.num_labels, self.num_experts = int(num_labels), int(num_experts)
         self.embedding = FieldEmbedding(self.fields, embed_dim, init_std=init_std, sparse=sparse)
         width = len(self.fields) * embed_dim + num_dense
