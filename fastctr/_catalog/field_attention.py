@@ -49,6 +49,6 @@ ROW = Row(
         *FIELD_TILES,
         {"dim": 24},
         ODD_DIM,
-        at(1, 2, 4001, heads=1),
-    ],  # the last needs scratch memory
+        at(1, 2, 4001, heads=1),  # needs scratch memory
+    ],
 )

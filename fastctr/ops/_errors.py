@@ -17,9 +17,8 @@ def raise_with_its_type(error: Exception, kernel: object, tensors: Sequence[Tens
     message = str(error)
     if type(error) is MemoryError or "out of memory" in message or message == "std::bad_alloc":
         if tensors[0].is_cuda and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.synchronize(
-                tensors[0].device
-            )  # an earlier fault fails allocations too: this raises it
+            # An earlier fault fails allocations too: this raises it.
+            torch.cuda.synchronize(tensors[0].device)
         raise torch.OutOfMemoryError(message) from None
     # A kernel's own refusal starts with its op's name.
     op, found, complaint = message.partition(": ")
